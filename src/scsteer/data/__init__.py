@@ -1,0 +1,1 @@
+"""All that knows AnnData: finding counts, matching genes, making batches, storing results."""

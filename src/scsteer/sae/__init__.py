@@ -1,0 +1,1 @@
+"""The sparse autoencoder, its training, and other projects' file formats."""
