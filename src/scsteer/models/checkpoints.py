@@ -1,0 +1,80 @@
+"""Finding a pretrained model's files, in a folder or on the Hugging Face Hub, and loading them strictly."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from scsteer.sae.weights import check_weights, read_weights
+
+__all__ = ["OFFLINE_ADVICE", "fetch", "load_strictly", "read_weights", "recorded"]
+
+OFFLINE_ADVICE = "Run `scsteer download MODEL` on a machine with a network and copy its cache here"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def recorded(source: str | PathLike[str]) -> str:
+    """What finds `source` again from anywhere: a folder's absolute path, or a Hub id as it is."""
+    folder = Path(source).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else str(source)
+
+
+def fetch(
+    source: str | PathLike[str], *filenames: str, subfolder: str | None = None, revision: str | None = None
+) -> Path:
+    """The first of `filenames` that `source` has, where `source` is a folder or a Hub id.
+
+    A file that has been downloaded is used as it is, without the network.
+    """
+    folder = Path(source).expanduser()
+    names = [f"{subfolder}/{name}" if subfolder else name for name in filenames]
+    if folder.is_dir():
+        found = next((folder / name for name in names if (folder / name).is_file()), None)
+    elif folder.is_file():
+        raise NotADirectoryError(f"{source} is a file: pass the model's folder, {folder.parent}.")
+    elif isinstance(source, str) and _HUB_ID.fullmatch(source):
+        found = _from_hub(source, names, revision)
+    else:
+        raise FileNotFoundError(f"There is no folder {source}. Pass a model's folder, or a Hub id like 'owner/name'.")
+    if found is None:
+        raise FileNotFoundError(
+            f"{source} has no {' or '.join(names)}. Pass a folder or Hub id that holds the whole model; "
+            "`scsteer download MODEL` fetches a published one."
+        )
+    return found
+
+
+def _from_hub(repository: str, names: list[str], revision: str | None) -> Path | None:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+    for name in names:
+        if isinstance(cached := hub.try_to_load_from_cache(repository, name, revision=revision), str):
+            return Path(cached)
+    try:
+        # Listing fails at once without a network, where a download would keep trying.
+        files = {file.rfilename for file in hub.model_info(repository, revision=revision, timeout=10).siblings or ()}
+        wanted = next((name for name in names if name in files), None)
+        return Path(hub.hf_hub_download(repository, wanted, revision=revision)) if wanted else None
+    except RepositoryNotFoundError as error:
+        raise FileNotFoundError(
+            f"{repository} is neither a folder nor a model that you can read on the Hugging Face Hub. "
+            "Check the spelling, or run `hf auth login` if it is private or gated."
+        ) from error
+    except RevisionNotFoundError as error:
+        raise FileNotFoundError(f"{repository} has no revision {revision!r}. Leave it out for the newest.") from error
+    except Exception as error:  # the Hub's HTTP client, and so its errors, differ between releases
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ConnectionError(
+            f"Could not download {names[0]} of {repository} ({reason}). {OFFLINE_ADVICE}, or pass the model's folder."
+        ) from error
+
+
+def load_strictly(module: nn.Module, weights: Mapping[str, Tensor], origin: object) -> None:
+    """Give `module`, which may be on the `meta` device, exactly these weights, and freeze it for inference."""
+    expected = module.state_dict()
+    check_weights(weights, {name: tensor.shape for name, tensor in expected.items()}, origin)
+    module.load_state_dict({name: weights[name].to(tensor.dtype) for name, tensor in expected.items()}, assign=True)
+    module.requires_grad_(requires_grad=False).eval()
