@@ -8,7 +8,9 @@ from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
+T = TypeVar("T")
 logger = logging.getLogger("scsteer")
 _PACKAGE = str(Path(__file__).parent)
 
@@ -42,3 +44,10 @@ def require(module: str, purpose: str, install: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise ImportError(f"{purpose} needs {module}: pip install '{install}'") from error
+
+
+def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """The same items, with a progress bar if they take more than a few seconds."""
+    from tqdm import tqdm
+
+    return tqdm(items, desc=description, total=total, delay=3, mininterval=1, leave=False)

@@ -76,6 +76,8 @@ class Backbone(nn.Module, ABC):
     """The length of a token's hidden state."""
     gene_tokens: bool = False
     """Whether a cell has a token for each of its genes, and not one in all."""
+    n_tokens: int | None = None
+    """Set if every cell has this many gene tokens, whatever it expresses."""
     n_blocks: int = 1
     block: int = 0
     """The block, counted from 0, whose output `encode` returns."""

@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag
 # Tokens are encoded in slices, so the (tokens, features) product stays small however many there are.
 _SLICE_ENTRIES = {"cpu": 2**21}
 _LARGE_SLICE_ENTRIES = 2**27
+_GROUP = 8
 
 
 class Code(NamedTuple):
@@ -18,9 +19,12 @@ class Code(NamedTuple):
     values: Tensor
     features: Tensor
 
-    def of(self, features: Tensor) -> Tensor:
-        """The activations (..., len(features)) of some features."""
-        return (self.values[..., None] * (self.features[..., None] == features)).sum(-2)
+    def of(self, features: Tensor, n_features: int) -> Tensor:
+        """The activations (..., len(features)) of some of the `n_features` features."""
+        column = self.features.new_full((n_features,), len(features))
+        column[features] = torch.arange(len(features), device=column.device)
+        dense = self.values.new_zeros(*self.values.shape[:-1], len(features) + 1)
+        return dense.scatter_(-1, column[self.features], self.values)[..., :-1]
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,7 @@ class SAE:
         if self.row_norm != "none":
             centre, scale = self._centre_and_scale(tokens)
             tokens = (tokens - centre) / scale
-        step = max(1, _SLICE_ENTRIES.get(tokens.device.type, _LARGE_SLICE_ENTRIES) // self.n_features)
-        kept = [strongest(torch.addmm(self.encoder_bias, part, self.encoder.T), self.k) for part in tokens.split(step)]
-        values, features = (torch.cat(parts) for parts in zip(*kept, strict=True))
+        values, features = strongest(tokens, self.encoder, self.encoder_bias, self.k)
         if self.relu:
             values = values.relu()
         if self.row_norm != "none":
@@ -88,6 +90,19 @@ class SAE:
         return torch.zeros_like(scale), scale
 
 
-def strongest(scores: Tensor, k: int) -> Code:
-    """The k largest entries of each row, in no order."""
-    return Code(*scores.topk(k, dim=-1, sorted=False))
+def strongest(tokens: Tensor, encoder: Tensor, bias: Tensor, k: int) -> Code:
+    """The k largest entries of each row of tokens · encoderᵀ + bias, in no order."""
+    step = max(1, _SLICE_ENTRIES.get(tokens.device.type, _LARGE_SLICE_ENTRIES) // len(encoder))
+    kept = [_top(torch.addmm(bias, part, encoder.T), k) for part in tokens.split(step)]
+    return Code(*(torch.cat(parts) for parts in zip(*kept, strict=True)))
+
+
+def _top(scores: Tensor, k: int) -> Code:
+    rows, n_groups = len(scores), scores.shape[1] // _GROUP
+    if scores.shape[1] % _GROUP or n_groups < 4 * k:
+        return Code(*scores.topk(k, sorted=False))
+    # The k largest entries lie in the k groups with the largest maxima, and a maximum is far cheaper than a selection.
+    groups = scores.view(rows, _GROUP, n_groups).amax(1).topk(k, sorted=False).indices
+    candidates = (groups[:, None] + n_groups * torch.arange(_GROUP, device=scores.device)[:, None]).flatten(1)
+    values, picks = scores.gather(1, candidates).topk(k, sorted=False)
+    return Code(values, candidates.gather(1, picks))

@@ -1,0 +1,90 @@
+"""Choosing a device, and batches that fit in its memory."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from time import perf_counter
+from typing import TypeVar
+
+import torch
+
+from scsteer._messages import logger
+from scsteer.models.backbone import Backbone
+
+T = TypeVar("T")
+
+
+def best_device(device: str | torch.device | None) -> torch.device:
+    """The device asked for, or else CUDA, MPS or the CPU, whichever comes first."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"There is no device {str(device)!r} here. Pass device=None for the best one.") from error
+    return torch.device(device)
+
+
+def free_memory(device: torch.device | None = None) -> int:
+    """The bytes that can still be allocated, within a container's or a cluster job's limit where there is one."""
+    if device is not None and device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    import psutil
+
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - used for limit in _control_group_limits())])
+
+
+def _control_group_limits() -> Iterator[int]:
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for level in (Path(group), *Path(group).parents):
+                file = Path(f"/sys/fs/cgroup/{controllers}{level}/{name}")
+                if file.exists() and (limit := file.read_text().strip()).isdigit():
+                    yield int(limit)
+
+
+def flops_per_second(device: torch.device) -> float:
+    """Roughly what a transformer achieves here: half the rate of a large matrix product."""
+    size, dtype = (4096, torch.float16) if device.type == "cuda" else (768, torch.float32)
+    matrix = torch.full((size, size), 1 / size, dtype=dtype, device=device)
+    seconds = []
+    for _ in range(3):
+        start = perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(perf_counter() - start)
+    return size**3 / min(seconds)
+
+
+class Batcher:
+    """Runs work on slices of cells: as many as memory allows, and fewer from the first time that it runs out."""
+
+    def __init__(self, model: Backbone, device: torch.device, size: int | None = None) -> None:
+        self.size = size or max(1, min(model.batch_size, free_memory(device) // 4 // model.cell_bytes()))
+
+    def map(self, work: Callable[[slice], T], n_cells: int) -> Iterator[T]:
+        """`work` must have no effect but its result, since a slice that fails is done again in halves."""
+        start = 0
+        while start < n_cells:
+            stop = min(start + self.size, n_cells)
+            try:
+                result = work(slice(start, stop))
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if stop - start == 1:
+                    raise MemoryError("One cell does not fit in memory: use a smaller model or another device.") from error
+                self.size = (stop - start) // 2
+                logger.info("Out of memory: going on with %d cells a batch.", self.size)
+                continue
+            yield result
+            start = stop
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA has an exception of its own; MPS and the CPU raise a plain RuntimeError.
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(phrase in str(error) for phrase in phrases)

@@ -1,0 +1,67 @@
+"""The local model: a small denoising network for one data set. It is not a foundation model."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, layer_norm, linear
+
+from scsteer.models.backbone import Backbone, Batch, State
+
+
+class LocalModel(Backbone):
+    """Variable genes → residual MLP blocks → each gene's share of the cell's counts.
+
+    Its weights, all made by `fit_local`:
+
+    - `inputs`, the variable genes, and `centre` (batches, inputs), their mean in each batch;
+    - `embedding` (width, inputs) and `entry` (batches, width);
+    - `up` (blocks, 2·width, width), `down` (blocks, width, 2·width), and their biases;
+    - `exit` (batches, width), `head` (genes, width), `head_bias` (genes) and `offset` (batches, genes).
+    """
+
+    name = "local"
+    batch_size = 256
+
+    def __init__(
+        self, genes: Sequence[str], weights: Mapping[str, Tensor], covariates: Mapping[str, Sequence[str] | None]
+    ) -> None:
+        super().__init__()
+        self.genes, self.covariates = genes, covariates
+        self.weights = nn.ParameterDict({k: nn.Parameter(v, requires_grad=False) for k, v in weights.items()})
+        self.n_blocks, self.width = weights["down"].shape[:2]
+        self.block = self.n_blocks // 2 - 1
+
+    def encode(self, batch: Batch) -> State:
+        batches = next(iter(batch.covariates.values()), torch.zeros_like(batch.seeds))
+        values = normalised(batch.counts.index_select(1, self.weights["inputs"]), batch.counts.sum(1))
+        return State.of_cells(self.run(self.embed(values, batches), range(self.block + 1)), batches=batches)
+
+    def decode(self, state: State) -> Tensor:
+        hidden = self.run(state.hidden[:, 0], range(self.block + 1, self.n_blocks))
+        shares = self.logits(hidden, state.context["batches"]).softmax(1)
+        if shares.requires_grad:
+            return (shares * 1e4).log1p()
+        return shares.mul_(1e4).log1p_()
+
+    def embed(self, values: Tensor, batches: Tensor, dropout: Tensor | None = None) -> Tensor:
+        centred = values - self.weights["centre"][batches]
+        kept = centred if dropout is None else centred * dropout
+        return linear(kept, self.weights["embedding"]) + self.weights["entry"].index_select(0, batches)
+
+    def run(self, hidden: Tensor, blocks: range) -> Tensor:
+        w = self.weights
+        for block in blocks:
+            inner = gelu(linear(layer_norm(hidden, (self.width,)), w["up"][block], w["up_bias"][block]))
+            hidden = hidden + linear(inner, w["down"][block], w["down_bias"][block])
+        return hidden
+
+    def logits(self, hidden: Tensor, batches: Tensor) -> Tensor:
+        w = self.weights
+        logits = linear(layer_norm(hidden, (self.width,)) + w["exit"].index_select(0, batches), w["head"], w["head_bias"])
+        return logits + w["offset"][batches] if len(w["offset"]) > 1 else logits
+
+
+def normalised(counts: Tensor, totals: Tensor) -> Tensor:
+    """The model's input: log1p of counts per 1,000."""
+    return (counts * (1e3 / totals.clamp_min(1e-6))[:, None]).log1p_()

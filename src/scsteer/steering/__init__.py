@@ -1,0 +1,1 @@
+"""Edits, the engine that runs them, the gradient screen and the optimiser."""
