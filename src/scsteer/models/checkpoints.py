@@ -1,7 +1,7 @@
 """Finding a pretrained model's files, in a folder or on the Hugging Face Hub, and loading them strictly."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -72,9 +72,16 @@ def _from_hub(repository: str, names: list[str], revision: str | None) -> Path |
         ) from error
 
 
-def load_strictly(module: nn.Module, weights: Mapping[str, Tensor], origin: object) -> None:
-    """Give `module`, which may be on the `meta` device, exactly these weights, and freeze it for inference."""
+def load_strictly(
+    module: nn.Module, weights: Mapping[str, Tensor], origin: object, *, rename: Callable[[str], str] = str
+) -> None:
+    """Give `module`, which may be on the `meta` device, exactly these weights, and freeze it for inference.
+
+    `rename` gives the checkpoint's name for each of the module's weights.
+    """
     expected = module.state_dict()
-    check_weights(weights, {name: tensor.shape for name, tensor in expected.items()}, origin)
-    module.load_state_dict({name: weights[name].to(tensor.dtype) for name, tensor in expected.items()}, assign=True)
+    check_weights(weights, {rename(name): tensor.shape for name, tensor in expected.items()}, origin)
+    # Copies, since a safetensors file stays mapped and may be rewritten.
+    loaded = {name: weights[rename(name)].to(tensor.dtype, copy=True) for name, tensor in expected.items()}
+    module.load_state_dict(loaded, assign=True)
     module.requires_grad_(requires_grad=False).eval()
