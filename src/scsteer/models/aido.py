@@ -73,7 +73,8 @@ class AidoCell(Backbone):
         self.width, self.n_blocks = config.hidden_size, config.num_hidden_layers
         self.name = _PUBLISHED_SIZES.get(astuple(config)[:5], f"aido-cell-{self.n_blocks}x{self.width}")
         self.block = max(0, min(round(self.n_blocks * 13 / 18), self.n_blocks - 1) - 1)
-        self.batch_size = min(128, 1 + 2**16 // len(self.genes))
+        self.n_tokens = len(self.genes) + 2
+        self.batch_size = min(128, 1 + 2**16 // self.n_tokens)
         with torch.device("meta"):
             blocks = [Block(config) for _ in range(self.n_blocks)]
             self.embedding, self.blocks, self.head = Embedding(config), nn.ModuleList(blocks), Head(config)
