@@ -13,6 +13,7 @@ from tiny_aido import random_checkpoint, write_checkpoint
 
 from scsteer.models import AidoCell, Batch, aido
 from scsteer.models.aido_network import Config
+from scsteer.models.checks import broken_promises
 from scsteer.models.registry import from_source
 
 GENES = [f"G{number}" for number in range(60)]
@@ -141,6 +142,10 @@ def test_the_model_matches_the_formulas_at_another_size():
     h = dense(norm(h, "encoder.ln"), "transform.dense")
     output = dense(norm(h * (1 + (h / 2**0.5).erf()) / 2, "transform.LayerNorm"), "decoder") + w["bias"]
     close(run(AidoCell(Config.of(config), weights, GENES), batch_of(counts[None]))[0], output[:60, 0], atol=1e-5)
+
+
+def test_the_protocols_promises_hold():
+    assert broken_promises(build().cut(0), cells(8)) == {}
 
 
 def test_every_cut_gives_the_same_output():

@@ -6,7 +6,7 @@ from dataclasses import astuple
 from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -108,7 +108,7 @@ class AidoCell(Backbone):
         -------
         The model, cut at block 12 of 18, or at about the same depth in another size.
         """
-        _dtype(precision, torch.device("cpu"))
+        _dtype(precision, torch.device("cpu"))  # refuses a bad value before any download
         config = Config.read(fetch(source, "config.json"))
         record = {"family": "AidoCell", "source": recorded(source)}
         if isinstance(genes, str | PathLike):
@@ -139,7 +139,7 @@ class AidoCell(Backbone):
 
     def decoder(self, state: State, genes: Tensor | None = None, touched: Tensor | None = None) -> Decoder:
         prepared: dict[int, Callable[[Tensor], Tensor]] = {}
-        device, later = state.hidden.device, list(self.blocks)[self.block + 1 :]
+        device, later = state.hidden.device, self._later_blocks()
         if touched is not None and later and can_split(device, self.width // self.config.num_attention_heads):
             for row, share in enumerate(touched.float().mean(1).tolist()):
                 if 0 < share <= _MOST_TOUCHED:
@@ -155,18 +155,18 @@ class AidoCell(Backbone):
     def cell_bytes(self) -> int:
         return 4 * (len(self.genes) + 2) * (12 * self.width + 3 * self.config.intermediate_size + self.config.bin_num)
 
+    def _later_blocks(self) -> list[Block]:
+        return cast(list[Block], list(self.blocks)[self.block + 1 :])
+
     def _decode_cell(
         self, hidden: Tensor, genes: Tensor | None = None, first: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
         """One cell's output for `genes`, with `first` standing in for the first block after the cut."""
-        dtype, blocks = _dtype(self.precision, hidden.device), list(self.blocks)[self.block + 1 :]
+        dtype, blocks = _dtype(self.precision, hidden.device), self._later_blocks()
         if first is not None:
             hidden, blocks = first(hidden), blocks[1:]
         if blocks:
-            steps = [
-                *(partial(block, dtype=dtype) for block in blocks[:-1]),
-                partial(blocks[-1], dtype=dtype, wanted=genes),
-            ]
+            steps = [partial(block, dtype=dtype, wanted=genes if block is blocks[-1] else None) for block in blocks]
             if dtype == torch.float16 and torch.is_grad_enabled() and hidden.requires_grad:
                 hidden = ScaledGradient.apply(partial(through, steps), hidden)
             else:

@@ -46,7 +46,7 @@ def read_sae(path: str | PathLike[str]) -> SAE:
 
 def _saelens(path: Path, saved: dict[str, Any]) -> SAE:
     config = _settings(path.with_name("cfg.json"))
-    kind, k = config.get("architecture", "standard"), config.get("k")
+    kind, k = config.get("architecture", "standard"), config.get("k", 0)
     if "topk" in (config.get("activation_fn_str"), config.get("activation_fn")):  # how releases before 6.0 say it
         options = config.get("activation_fn_kwargs") or {}
         kind, k = "abstopk" if options.get("signed") else "topk", options.get("k", k)
@@ -115,7 +115,7 @@ def _dictionary_learning(path: Path, saved: dict[str, Any]) -> SAE:
     weights = {name: value for name, value in weights.items() if name not in ("k", "threshold")}
     layout = {"encoder.weight": "md", "encoder.bias": "m", "decoder.weight": "dm", "b_dec": "d"}
     encoder, bias, decoder, offset = _checked(path, weights, layout)
-    return SAE(encoder, (bias - encoder @ offset) * scale, decoder.T, offset * scale, config.get("k"))
+    return SAE(encoder, (bias - encoder @ offset) * scale, decoder.T, offset * scale, config.get("k", 0))
 
 
 def _study(path: Path, saved: dict[str, Any]) -> SAE:
