@@ -115,7 +115,7 @@ def peak_megabytes():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["time", "memory", "peak"], default="time")
-    for name, default in {"genes": 3000, "cells": 2, "width": 64, "repeats": 3}.items():
+    for name, default in {"genes": 3000, "cells": 1, "width": 64, "repeats": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     if options.part == "memory":  # a process's peak never falls, so each size gets a process
