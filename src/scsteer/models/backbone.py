@@ -46,6 +46,16 @@ class State:
         genes = torch.full((len(hidden), 1), -1, device=hidden.device)
         return cls(hidden[:, None], genes, torch.zeros_like(genes, dtype=torch.bool), context)
 
+    @classmethod
+    def joined(cls, states: Sequence["State"]) -> Self:
+        """The cells of several states that have the same number of tokens."""
+        hidden, genes, padding = (
+            torch.cat([getattr(s, name) for s in states]) for name in ("hidden", "genes", "padding")
+        )
+        return cls(
+            hidden, genes, padding, {name: torch.cat([s.context[name] for s in states]) for name in states[0].context}
+        )
+
     def take(self, rows: Tensor | slice) -> Self:
         """The same for some of the cells."""
         context = {name: value[rows] for name, value in self.context.items()}
@@ -131,8 +141,7 @@ class Backbone(nn.Module, ABC):
         """The same weights, cut at another block."""
         if block is None:
             return self
-        if isinstance(block, bool) or not isinstance(block, int | np.integer) or not 0 <= block < self.n_blocks:
-            raise ValueError(f"{self.name} has no block {block!r}: pass a block from 0 to {self.n_blocks - 1}.")
+        check_block(block, self.n_blocks, self.name)
         other = copy.copy(self)
         other.block = int(block)
         return other
@@ -143,6 +152,13 @@ class Backbone(nn.Module, ABC):
         for _, tensor in sorted(self.state_dict().items()):
             digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()[:32]
+
+
+def check_block(block: object, n_blocks: int, name: str) -> None:
+    if block is not None and (
+        isinstance(block, bool) or not isinstance(block, int | np.integer) or not 0 <= block < n_blocks
+    ):
+        raise ValueError(f"{name} has no block {block!r}: pass a block from 0 to {n_blocks - 1}.")
 
 
 def through(blocks: Iterable[Callable[..., Tensor]], hidden: Tensor, *arguments: Any) -> Tensor:

@@ -76,7 +76,9 @@ class Batcher:
                 if not _is_out_of_memory(error):
                     raise
                 if stop - start == 1:
-                    raise MemoryError("One cell does not fit in memory: use a smaller model or another device.") from error
+                    raise MemoryError(
+                        "One cell does not fit in memory: use a smaller model or another device."
+                    ) from error
                 self.size = (stop - start) // 2
                 logger.info("Out of memory: going on with %d cells a batch.", self.size)
                 continue

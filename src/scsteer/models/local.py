@@ -58,7 +58,9 @@ class LocalModel(Backbone):
 
     def logits(self, hidden: Tensor, batches: Tensor) -> Tensor:
         w = self.weights
-        logits = linear(layer_norm(hidden, (self.width,)) + w["exit"].index_select(0, batches), w["head"], w["head_bias"])
+        logits = linear(
+            layer_norm(hidden, (self.width,)) + w["exit"].index_select(0, batches), w["head"], w["head_bias"]
+        )
         return logits + w["offset"][batches] if len(w["offset"]) > 1 else logits
 
 

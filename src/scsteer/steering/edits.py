@@ -9,8 +9,6 @@ from torch import Tensor
 from scsteer.models.backbone import State
 
 Mode = Literal["scale", "add", "set"]
-NEUTRAL: dict[str, float] = {"scale": 1.0, "add": 0.0, "set": 0.0}
-"""The alpha that changes nothing. `"set"` has none; 0 parts its raising from its lowering."""
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,12 @@ class Moments:
 
     @classmethod
     def of(cls, baseline: Tensor, steered: Tensor, strata: np.ndarray, totals: np.ndarray | None = None) -> Self:
-        """The sums of some cells. With their observed `totals`, also of their predicted counts."""
-        if not len(strata):
+        """The sums of some cells. With their observed `totals`, also of their predicted counts. Stratum -1 is none."""
+        present, sizes = np.unique(strata[strata >= 0], return_counts=True)
+        if not len(present):
             return cls()
         if baseline.device.type == "mps":  # which has no float64
             baseline, steered = baseline.cpu(), steered.cpu()
-        present, sizes = np.unique(strata, return_counts=True)
         members = torch.from_numpy(present[:, None] == strata).to(baseline.device, torch.float64)
         change = (steered - baseline).double()
         sums = [(members.float() @ baseline).double(), members @ change, members @ change.square_()]

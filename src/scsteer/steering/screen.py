@@ -10,9 +10,7 @@ from scsteer.models.backbone import Backbone, State
 from scsteer.sae.autoencoder import SAE, Code
 
 
-def slopes(
-    model: Backbone, sae: SAE, state: State, genes: Tensor, objective: Callable[[Tensor], Tensor]
-) -> Code:
+def slopes(model: Backbone, sae: SAE, state: State, genes: Tensor, objective: Callable[[Tensor], Tensor]) -> Code:
     """For each token's active features, the slope of `objective` against their alpha at 1.
 
     `objective` takes the output for `genes` to one number.

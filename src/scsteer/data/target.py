@@ -1,0 +1,131 @@
+"""The user's object: reading its labels, and changing it all at once or not at all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scsteer._messages import unknown
+
+Data = Any
+"""An AnnData or a MuData. mudata is never imported: some of its releases fail to."""
+
+Changes = dict[str, dict[str, Any]]
+"""For each slot ("obs", "layers", …), the entries to set. None removes an entry."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a verb was given (`data`), and the RNA AnnData in it."""
+
+    data: Data
+    adata: AnnData
+    mod: str | None = None
+    is_copy: bool = False
+
+    @classmethod
+    def of(cls, data: Data, mod: str = "rna", *, copy: bool = False) -> Self:
+        if not isinstance(data, AnnData) and not hasattr(data, "mod"):
+            raise TypeError(f"Pass an AnnData or a MuData, not {type(data).__name__}.")
+        if isinstance(data, AnnData):
+            data = (data.to_memory(copy=True) if data.isbacked else data.copy()) if copy else data
+            return cls(data, data, None, copy)
+        if mod not in data.mod:
+            raise unknown("modality (mod=)", mod, data.mod)
+        data = data.copy() if copy else data
+        return cls(data, data.mod[mod], mod, copy)
+
+    def check_writable(self) -> None:
+        if self.adata.n_obs == 0:
+            raise ValueError("The object has no cells.")
+        if self.adata.is_view and self.adata.isbacked:
+            raise ValueError(
+                "A view of a backed file cannot hold results. Pass the whole object with mask=, or call .to_memory()."
+            )
+
+    def has_column(self, name: str) -> bool:
+        return name in self.adata.obs.columns or (self.mod is not None and name in self.data.obs.columns)
+
+    def column(self, name: str) -> pd.Series:
+        """An `obs` column, of the RNA or else of the MuData around it."""
+        if not isinstance(name, str) or not self.has_column(name):
+            raise unknown("obs column", name, dict.fromkeys([*self.adata.obs.columns, *self.data.obs.columns]))
+        if name in self.adata.obs.columns:
+            return in_memory(self.adata.obs[[name]])[name].reset_index(drop=True)
+        return self._of_rna_cells(self.data.obs[name])
+
+    def labels(self, name: str) -> pd.Categorical:
+        """A column as categories of text, all of which occur. A missing value has code -1."""
+        labels = pd.Categorical(self.column(name)).remove_unused_categories()
+        names = pd.Index([str(category) for category in labels.categories], dtype=object)
+        distinct = names.unique()
+        return pd.Categorical.from_codes(np.append(distinct.get_indexer(names), -1)[labels.codes], distinct)
+
+    def mask(self, mask: Any) -> np.ndarray:
+        """Which cells `mask` chooses: all for None, or by an `obs` column or an array of booleans."""
+        if mask is None:
+            return np.ones(self.adata.n_obs, bool)
+        values = self.column(mask) if isinstance(mask, str) else self._aligned(mask)
+        if pd.api.types.infer_dtype(values.dropna().astype(object)) != "boolean":
+            raise ValueError(
+                f"mask must be True or False for each cell, but it holds values such as {values.iloc[0]!r}. "
+                'Compare first, as in mask=adata.obs["cell_type"] == "B".'
+            )
+        chosen = values.astype(object).eq(other=True).to_numpy(bool)
+        if not chosen.any():
+            raise ValueError("mask chooses no cell.")
+        return chosen
+
+    def _aligned(self, mask: Any) -> pd.Series:
+        names = self.adata.obs_names
+        if isinstance(mask, pd.Series) and not isinstance(mask.index, pd.RangeIndex) and not mask.index.equals(names):
+            if not mask.index.is_unique or not names.isin(mask.index).all():
+                raise ValueError("The index of mask must name every cell once. Pass mask.to_numpy() to go by position.")
+            return mask.reindex(names)
+        if np.ndim(mask) != 1 or len(mask) not in (self.adata.n_obs, self.data.n_obs):
+            raise ValueError(f"mask has shape {np.shape(mask)}, but there are {self.adata.n_obs} cells.")
+        return pd.Series(mask) if len(mask) == self.adata.n_obs else self._of_rna_cells(pd.Series(mask))
+
+    def _of_rna_cells(self, values: pd.Series) -> pd.Series:
+        if self.data.obs_names.equals(self.adata.obs_names):
+            return values.reset_index(drop=True)
+        return pd.Series(values.array, index=self.data.obs_names).reindex(self.adata.obs_names).reset_index(drop=True)
+
+    def commit(self, changes: Mapping[str, Mapping[str, Any]]) -> Data | None:
+        """Make every change, or none if one fails or is interrupted. Returns what the verb returns."""
+        adata = self.adata
+        if adata.is_view:
+            adata._init_as_actual(adata.copy())
+        before = {
+            slot: {key: getattr(adata, slot)[key] if key in _keys(adata, slot) else None for key in entries}
+            for slot, entries in changes.items()
+        }
+        try:
+            _apply(adata, changes)
+        except BaseException:
+            _apply(adata, before)
+            raise
+        return self.data if self.is_copy else None
+
+
+def in_memory(frame: Any) -> pd.DataFrame:
+    """`obs` or `var` as a DataFrame, also of a lazily read object."""
+    return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
+
+
+def _keys(adata: AnnData, slot: str) -> Any:
+    return getattr(adata, slot).columns if slot in ("obs", "var") else getattr(adata, slot)
+
+
+def _apply(adata: AnnData, changes: Mapping[str, Mapping[str, Any]]) -> None:
+    for slot, entries in changes.items():
+        holder = getattr(adata, slot)
+        for key, value in entries.items():
+            if value is not None:
+                holder[key] = value
+            elif key in _keys(adata, slot):
+                # A lazily read table has no way to delete a column but through the dataset behind it.
+                del (holder.ds if slot in ("obs", "var") and not isinstance(holder, pd.DataFrame) else holder)[key]

@@ -1,0 +1,142 @@
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from scsteer._docs import shared_parameters
+from scsteer._messages import unknown, warn
+from scsteer.data.fit import SCORES_KEY, Fit
+from scsteer.data.results import Result
+from scsteer.data.target import Data, Target
+from scsteer.stats.enrichment import over_representation
+from scsteer.stats.features import MAX_GENES, correlation_ratio, group_means
+
+_LEADING = [
+    "n_cells",
+    "genes",
+    "term",
+    "pval_adj",
+    "n_terms",
+    "component",
+    "representative",
+    "polysemantic",
+    "programmes",
+]
+_FOLLOWS = 0.5
+_WEAK_MATCH = 1e-3
+
+
+@shared_parameters
+def features(
+    adata: Data,
+    *,
+    term: str | None = None,
+    gene: str | None = None,
+    key: str | None = None,
+    groupby: str | None = None,
+    batch_key: str | None = None,
+    mod: str = "rna",
+) -> pd.DataFrame:
+    """The features as a table indexed by their number, the best match to a term, a gene or a screen first.
+
+    Parameters
+    ----------
+    {adata}
+    term
+        A term's name, id, or part of its name. First come the features that fire with its genes, raise them when
+        amplified and lower them when inverted: `match` is the geometric mean of the three -log10 p-values.
+    gene
+        A gene. First come the features that have it highest among their own genes and among those that they raise.
+    key
+        The `key_added` of :func:`~scsteer.tl.screen_features`. Adds `effect`, and sorts by it.
+    groupby
+        An `obs` column. Adds `groups`, those that each feature marks, strongest first: their mean activation is above the
+        average and at least a third of the highest.
+    batch_key
+        An `obs` column of batches to flag features for. By default the one that `learn_features` was given.
+    {mod}
+
+    Returns
+    -------
+    `n_cells`, `genes`, the best `term` and its `pval_adj`, `n_terms`, the graph's `component` (-1 for none) and
+    `representative`; `polysemantic` and its `programmes`; `technical`, and what the feature `follows` with a correlation
+    of 0.5 or more; and `proteins` where they were measured.
+    """
+    if sum(query is not None for query in (term, gene, key)) > 1:
+        raise ValueError("Give only one of term, gene and key.")
+    target = Target.of(adata, mod)
+    fit = Fit.of(target.adata)
+    stored = fit["features"]
+    table = stored[[*_LEADING, *stored.columns.difference(_LEADING, sort=False)]].copy()
+    table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+    if batch_key is None and (fitted_with := fit["params"]["batch_key"]) and target.has_column(fitted_with):
+        batch_key = fitted_with
+    _flag_technical(table, target, batch_key)
+    if groupby is not None:
+        table["groups"] = _marked_groups(scores_of(target), target.labels(groupby))
+    if term is not None:
+        ranking = _by_term(fit, term)
+    elif gene is not None:
+        ranking = _by_gene(fit, gene)
+    elif key is not None:
+        ranking = pd.DataFrame({"effect": Result.read(target, key, screen=True)["effects"]})
+    else:
+        return table
+    table[ranking.columns] = ranking.to_numpy()
+    return table.sort_values([ranking.columns[0], "n_cells"], ascending=False, kind="stable")
+
+
+def scores_of(target: Target) -> sparse.csr_array:
+    if SCORES_KEY not in target.adata.obsm:
+        raise ValueError(f"obsm[{SCORES_KEY!r}] is gone: score the cells again with ss.tl.load_features(adata, adata).")
+    scores = target.adata.obsm[SCORES_KEY]
+    return sparse.csr_array(scores.compute() if hasattr(scores, "compute") else scores)
+
+
+def _flag_technical(table: pd.DataFrame, target: Target, batch_key: str | None) -> None:
+    causes = {"depth": "r_depth", "mitochondrial share": "r_mitochondrial"}
+    if batch_key is not None:
+        batches = target.labels(batch_key)
+        table["r_batch"] = correlation_ratio(scores_of(target), batches.codes, len(batches.categories))
+        causes[batch_key] = "r_batch"
+    follows = table[list(causes.values())].abs().to_numpy() >= _FOLLOWS
+    table["technical"] = follows.any(1)
+    table["follows"] = [",".join(np.array(list(causes))[row]) for row in follows]
+
+
+def _marked_groups(scores: sparse.csr_array, groups: pd.Categorical) -> list[str]:
+    means, sizes = group_means(scores, groups.codes, len(groups.categories))
+    marked = (means > sizes @ means / max(sizes.sum(), 1)) & (3 * means >= means.max(0, initial=0))
+    strongest_first = np.argsort(-means, axis=0, kind="stable").T
+    names = groups.categories.to_numpy(object)
+    return [",".join(names[order[row[order]]]) for row, order in zip(marked.T, strongest_first, strict=True)]
+
+
+def _by_term(fit: Fit, text: str) -> pd.DataFrame:
+    if fit.terms is None:
+        raise ValueError(
+            "These features have no terms: give them some with ss.tl.annotate_features(adata, gene_sets=...)."
+        )
+    terms = fit.terms.take(fit.terms.find(text))
+    pvals = np.ones((3, fit.n_features, len(terms)))
+    for kind, plane in zip(("own", "raises", "lowers"), pvals, strict=True):
+        found = over_representation(fit.gene_lists(kind), terms)
+        plane[found["list"], found["term"]] = found["pval"]
+    # The small floor lets evidence of one kind still order the features that lack the others.
+    match = np.cbrt((0.01 - np.log10(np.maximum(pvals, 1e-300))).prod(0))
+    best = pvals[:, np.arange(fit.n_features), match.argmax(1)]
+    if best[:, match.max(1).argmax()].max() > _WEAK_MATCH:
+        warn(f"No feature both fires with {text!r} and moves it clearly. These cells may not vary in that programme.")
+    return pd.DataFrame({"match": match.max(1), "pval_fires": best[0], "pval_raises": best[1], "pval_lowers": best[2]})
+
+
+def _by_gene(fit: Fit, gene: str) -> pd.DataFrame:
+    (position,) = fit.genes.match([gene])
+    if position < 0:
+        raise unknown("gene (among those that the model covers and the cells express)", gene, fit.genes.symbols)
+    by_rank = 1 / np.arange(5, 5 + MAX_GENES)
+    own, raises = ((fit["feature_genes"][kind] == position) @ by_rank / by_rank[0] for kind in ("own", "raises"))
+    if not own.any() and not raises.any():
+        warn(
+            f"No feature has {gene!r} among its genes. ss.tl.screen_features(adata, genes=[{gene!r}]) ranks them by effect."
+        )
+    return pd.DataFrame({"match": (3 * own + raises) / 4})

@@ -1,0 +1,90 @@
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scsteer._docs import shared_parameters
+from scsteer.data.results import Result
+from scsteer.data.target import Data, Target
+from scsteer.get._tables import terms
+from scsteer.stats.sweep import NEUTRAL, USABLE_DISTANCE, mirrored_terms, usable_range
+
+
+@shared_parameters
+def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str, Any]:
+    """A result's headline facts.
+
+    Parameters
+    ----------
+    {adata, key, mod}
+
+    Returns
+    -------
+    Always `model`, `block`, `output`, `features`, `alphas`, `mode`, `method`, `n_cells` chosen and `n_reached`, and
+    `controls`, which says "uncontrolled" where there are none.
+
+    One edit adds `n_up` and `n_down` genes, `distance` (how many times as far from real cells the steered ones end) and
+    `usable`. A sweep adds `term`, `behaviour`, `pval_control`, `symmetry` (1 where opposite edits have exactly opposite
+    effects), `mirrored_terms`, `distances` and `usable_alphas`. Groups add the table `groups`, and `group_similarity`,
+    the mean correlation of their effects. :func:`~scsteer.tl.steer_towards` adds its held-out scores, and
+    :func:`~scsteer.tl.compare_observed` adds `observed_correlation`.
+    """
+    result = Result.read(Target.of(adata, mod), key)
+    params, controls = result.params, result["controls"]
+    groups = result["reach"].groupby("group", sort=False, observed=True)[["n_cells", "n_reached"]].max()
+    facts = {
+        name: np.asarray(params[name]).tolist() for name in ("model", "block", "output", "features", "mode", "method")
+    }
+    facts |= {"n_cells": int(groups["n_cells"].sum()), "n_reached": int(groups["n_reached"].sum())}
+    facts["controls"] = "uncontrolled"
+    if controls is not None:
+        facts["controls"] = f"{controls['effects'].shape[1] - 1} random directions on {controls['n_cells']} cells"
+    if params.get("cells_sampled"):
+        facts["note"] = "the test ran on a sample of the cells, since there are no layers"
+
+    if result.is_sweep:
+        groups = groups.join(result["verdicts"].set_index("group"))
+        facts |= _of_sweep(result, None if result["terms"] is None else terms(adata, key, mod=mod))
+    else:
+        distance = float(result["distances"][0])
+        facts |= {"alphas": params["alphas"][0].tolist(), "distance": distance, "usable": distance <= USABLE_DISTANCE}
+        if result["genes"] is not None:
+            signs = np.sign(result.by_condition("effect")) * result.by_condition("significant")
+            groups = groups.join(
+                pd.DataFrame({"n_up": (signs > 0).sum(1), "n_down": (signs < 0).sum(1)}, result.conditions["group"])
+            )
+            facts |= {"n_up": int((signs > 0).any(0).sum()), "n_down": int((signs < 0).any(0).sum())}
+    if params["group_key"] is not None:
+        facts |= {"groups": groups, "group_similarity": _group_similarity(result)}
+    if "towards" in result.entry:
+        facts |= {name: np.asarray(value).tolist() for name, value in result["towards"].items()}
+    if "observed" in result.entry:
+        facts["observed_correlation"] = dict(result["observed"]["groups"][["group", "correlation"]].to_numpy())
+    return facts
+
+
+def _of_sweep(result: Result, enriched: pd.DataFrame | None) -> dict[str, Any]:
+    alphas, neutral, verdicts = result.params["alphas"][:, 0], NEUTRAL[result.params["mode"]], result["verdicts"]
+    # Groups in which nothing is significant, often for want of cells, do not contradict the others.
+    behaviours = set(verdicts["behaviour"]) - {"inert"} or {"inert"}
+    return {
+        "alphas": alphas.tolist(),
+        "term": result.programme.names[0],
+        "behaviour": behaviours.pop() if len(behaviours) == 1 else "mixed",
+        "pval_control": float(verdicts["pval_control"].max()),
+        "symmetry": float(verdicts["symmetry"].mean()),
+        "mirrored_terms": None if enriched is None else mirrored_terms(enriched, alphas, neutral),
+        "distances": result["distances"].tolist(),
+        "usable_alphas": usable_range(alphas, result["distances"] <= USABLE_DISTANCE, neutral).tolist(),
+    }
+
+
+def _group_similarity(result: Result) -> float:
+    if result["genes"] is None:
+        return float("nan")
+    effects, pairs = result.by_condition("effect"), []
+    for rows in result.conditions.groupby("edit").indices.values():
+        moved = effects[rows][effects[rows].std(1) > 0]
+        if len(moved) > 1:
+            pairs += np.corrcoef(moved)[np.triu_indices(len(moved), 1)].tolist()
+    return float(np.mean(pairs)) if pairs else float("nan")

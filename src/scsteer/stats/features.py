@@ -1,0 +1,89 @@
+"""From activations to each feature's genes, and from those to the feature graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from scsteer.stats.enrichment import as_matrix
+
+MAX_GENES = 100
+EDGE_THRESHOLD = 0.2
+MIN_COMPONENT = 3
+
+
+def correlations(left: sparse.csr_array, right: sparse.csr_array | np.ndarray) -> np.ndarray:
+    """Pearson's r between the columns of two matrices of the same cells; 0 for a constant column."""
+    n = left.shape[0]
+    left, right = left.astype(np.float64), right.astype(np.float64)
+    products = left.T @ right
+    means = [np.asarray(matrix.sum(0)) / n for matrix in (left, right)]
+    spreads = [
+        np.sqrt(np.maximum((matrix * matrix).sum(0) / n - mean**2, 0))
+        for matrix, mean in zip((left, right), means, strict=True)
+    ]
+    covariance = (products.toarray() if sparse.issparse(products) else products) / n - np.outer(*means)
+    scale = np.outer(*spreads)
+    return np.divide(covariance, scale, out=np.zeros_like(covariance), where=scale > 1e-9)
+
+
+def strongest_genes(scores: np.ndarray, limit: int = MAX_GENES) -> np.ndarray:
+    """The genes with a positive score, best first, at most `limit` of them."""
+    genes = np.flatnonzero(scores > 0)
+    if len(genes) > limit:
+        genes = np.sort(genes[np.argpartition(-scores[genes], limit)[:limit]])
+    return genes[np.argsort(-scores[genes], kind="stable")]
+
+
+def participating_genes(activations: np.ndarray) -> np.ndarray:
+    """The study's choice: the top (ΣF²)² / ΣF⁴ genes by mean activation F, at least 10 and at most 100."""
+    squares = activations.astype(np.float64) ** 2
+    ratio = squares.sum() ** 2 / max((squares**2).sum(), 1e-300)
+    return strongest_genes(activations, int(np.clip(round(ratio), 10, MAX_GENES)))
+
+
+def similarity(left: Sequence[np.ndarray], right: Sequence[np.ndarray], n_genes: int) -> sparse.coo_array:
+    """|A ∩ B| / √(|A|·|B|) between two collections of gene lists."""
+    shared = (as_matrix(left, n_genes) @ as_matrix(right, n_genes).T).tocoo()
+    sizes = [np.array([len(genes) for genes in lists]) for lists in (left, right)]
+    shared.data = shared.data / np.sqrt(sizes[0][shared.row] * sizes[1][shared.col])
+    return shared
+
+
+def feature_graph(lists: Sequence[np.ndarray], n_genes: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """The edges between features with like genes, and each feature's component, largest first; -1 for none."""
+    alike = similarity(lists, lists, n_genes)
+    kept = (alike.data >= EDGE_THRESHOLD - 1e-9) & (alike.row < alike.col)
+    edges = pd.DataFrame({"source": alike.row[kept], "target": alike.col[kept], "weight": alike.data[kept]})
+    graph = sparse.coo_array((edges["weight"], (edges["source"], edges["target"])), shape=alike.shape)
+    _, labels = connected_components(graph, directed=False)
+    sizes = np.bincount(labels)
+    ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+    return edges, np.where(sizes[labels] >= MIN_COMPONENT, ranks[labels], -1)
+
+
+def representatives(components: np.ndarray, n_terms: np.ndarray, pvals: np.ndarray) -> np.ndarray:
+    """Whether each feature is its component's annotated feature with the fewest terms; the best p breaks a tie."""
+    order = np.lexsort((pvals, n_terms))
+    order = order[(components[order] >= 0) & (n_terms[order] > 0)]
+    _, first = np.unique(components[order], return_index=True)
+    return np.isin(np.arange(len(components)), order[first])
+
+
+def group_means(activations: sparse.csr_array, codes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's mean of each column, and its number of cells. A cell with code -1 is in no group."""
+    cells = np.flatnonzero(codes >= 0)
+    members = sparse.csr_array((np.ones(len(cells)), (codes[cells], cells)), shape=(n_groups, len(codes)))
+    sizes = np.bincount(codes[cells], minlength=n_groups)
+    return (members @ activations).toarray() / np.maximum(sizes, 1)[:, None], sizes
+
+
+def correlation_ratio(activations: sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """The square root of the share of each column's variance that lies between groups."""
+    means, sizes = group_means(activations, codes, n_groups)
+    squares, _ = group_means(activations * activations, codes, n_groups)
+    weights = sizes / max(sizes.sum(), 1)
+    overall = weights @ means
+    return np.sqrt(weights @ (means - overall) ** 2 / np.maximum(weights @ squares - overall**2, 1e-30))

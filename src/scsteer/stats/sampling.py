@@ -1,0 +1,53 @@
+"""Choosing cells to fit on, so that a rare state is not lost among common ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+
+def log_normalised(counts: sparse.csr_array) -> sparse.csr_array:
+    """log1p of counts per 10,000."""
+    totals = np.repeat(counts.sum(1), np.diff(counts.indptr))
+    return sparse.csr_array((np.log1p(counts.data * (1e4 / totals)), counts.indices, counts.indptr), counts.shape)
+
+
+def leverage_scorer(pilot: sparse.csr_array, seed: int) -> Callable[[sparse.csr_array], np.ndarray]:
+    """A function from counts to each cell's leverage on the main axes of the `pilot` cells' variable genes.
+
+    Genes are standardised, so a rare state's markers get an axis of their own, far along which its cells lie.
+    """
+    from scipy.linalg import svd
+
+    totals, sums = pilot.sum(1).astype(np.float64), pilot.sum(0).astype(np.float64)
+    expected = np.repeat(totals, np.diff(pilot.indptr)) * (sums / sums.sum())[pilot.indices]
+    surprise = np.minimum(pilot.data**2 / expected, pilot.shape[0])
+    dispersion = np.bincount(pilot.indices, surprise, pilot.shape[1]) - sums
+    genes = np.sort(np.argsort(-dispersion, kind="stable")[:1500])
+
+    values = log_normalised(pilot)[:, genes].toarray()
+    mean, spread = values.mean(0), values.std(0) + 1e-3
+    values = (values - mean) / spread
+    axes = np.random.default_rng(seed).standard_normal((len(genes), min(32, len(genes))), dtype=np.float32)
+    for _ in range(4):
+        axes = np.linalg.qr(values.T @ (values @ axes))[0]
+    _, lengths, turn = svd(values @ axes, full_matrices=False)
+    whitening = axes @ turn.T / (lengths + 1e-6) / spread[:, None]
+    centre = mean @ whitening
+
+    def leverage(counts: sparse.csr_array) -> np.ndarray:
+        part = counts[:, genes]
+        part.data = np.log1p(part.data * np.repeat(1e4 / np.maximum(counts.sum(1), 1e-6), np.diff(part.indptr)))
+        return np.square(part @ whitening - centre).sum(1)
+
+    return leverage
+
+
+def weighted_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Sorted positions, drawn without replacement in proportion to `weights`."""
+    return np.sort(np.argpartition(rng.exponential(size=len(weights)) / (weights + 1e-30), size)[:size])
+
+
+def at_most(rows: np.ndarray, size: int | None, rng: np.random.Generator) -> np.ndarray:
+    """The `rows`, or a sorted random sample of them if they are more than `size`."""
+    return rows if size is None or len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))

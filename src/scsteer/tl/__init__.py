@@ -1,0 +1,23 @@
+"""Tools: they compute, and write into the object."""
+
+from scsteer.tl._annotate_features import annotate_features
+from scsteer.tl._enrich import enrich
+from scsteer.tl._learn_features import learn_features
+from scsteer.tl._load_features import load_features
+from scsteer.tl._rank_genes import rank_genes
+from scsteer.tl._save_features import save_features
+from scsteer.tl._steer_feature import steer_feature
+from scsteer.tl._sweep import sweep
+from scsteer.tl._test_specificity import test_specificity
+
+__all__ = [
+    "annotate_features",
+    "enrich",
+    "learn_features",
+    "load_features",
+    "rank_genes",
+    "save_features",
+    "steer_feature",
+    "sweep",
+    "test_specificity",
+]

@@ -1,0 +1,21 @@
+from os import PathLike
+from pathlib import Path
+
+from scsteer._docs import shared_parameters
+from scsteer.data.fit import Fit
+from scsteer.data.target import Data, Target
+from scsteer.workflow.weights import write_folder
+
+
+@shared_parameters
+def save_features(adata: Data, folder: str | PathLike, *, mod: str = "rna") -> None:
+    """Save the autoencoder, with the local model or a pretrained model's source, for :func:`load_features`.
+
+    Parameters
+    ----------
+    {adata}
+    folder
+        Where to write `scsteer.safetensors` and `scsteer.json`. Neither holds a cell or any code.
+    {mod}
+    """
+    write_folder(Fit.of(Target.of(adata, mod).adata).entry, Path(folder))

@@ -1,0 +1,74 @@
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from scsteer._docs import shared_parameters
+from scsteer.data.target import Data, Target
+from scsteer.genesets import GeneSetsSpec
+from scsteer.steering.edits import Mode
+from scsteer.workflow.arguments import Rng, features_and_alphas
+from scsteer.workflow.design import de_params
+from scsteer.workflow.session import Compute, Inputs, Session
+from scsteer.workflow.steer import Out, chosen_cells, edit_params, steer
+
+
+@shared_parameters
+def steer_feature(
+    adata: Data,
+    feature: int | Sequence[int] | Mapping[int, float],
+    alpha: float | Sequence[float] | None = None,
+    *,
+    mode: Mode = "scale",
+    mask: Any = None,
+    at_genes: str | Sequence[str] | None = None,
+    groupby: str | None = None,
+    sample_key: str | None = None,
+    de: Literal["paired", "wilcoxon", "t-test", "deseq2"] | None = "paired",
+    min_effect: float = 0.01,
+    lfc_null: float = 0.1,
+    gene_sets: GeneSetsSpec | None = "auto",
+    n_controls: int | None = None,
+    out: Out = "memory",
+    max_cells: int | None = None,
+    key_added: str = "steered",
+    mod: str = "rna",
+    layer: str | None = None,
+    gene_symbols: str | None = None,
+    model: Any = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    client: Any = None,
+    rng: Rng = 0,
+    copy: bool = False,
+) -> Data | None:
+    """Turn a feature up or down, run the rest of the model, and compare the result with the model's unsteered output.
+
+    Parameters
+    ----------
+    {adata}
+    feature
+        A feature's number, several to edit together, or a dict of feature to alpha.
+    alpha
+        The strength: one number, or one for each feature. In the default mode 1 changes nothing and 0 removes the feature.
+    {mode, mask, at_genes, groupby, sample_key, de}
+        None skips the tables.
+    {min_effect, lfc_null, gene_sets}
+        `"auto"` takes those that annotated the features.
+    {n_controls}
+    out
+        `"memory"` stores two layers. None stores none, and runs only the cells to be edited. A path that ends in `.zarr`
+        gets the layers chunk by chunk, and the same call resumes a run that was killed.
+    {max_cells, key_added, mod, layer, gene_symbols, model, device, batch_size, client, rng, copy}
+
+    Returns
+    -------
+    Sets `layers[key_added]`, `layers[key_added + "_baseline"]`, `obs[key_added + "_edit"]`, `obs[key_added + "_mask"]` if
+    only some cells were chosen, and `uns[key_added]` in the layout of scanpy's `rank_genes_groups`. Read the tables with
+    :func:`scsteer.get.genes`, :func:`scsteer.get.terms` and :func:`scsteer.get.summary`.
+    """
+    features, alphas = features_and_alphas(feature, alpha)
+    params = {"verb": "steer_feature"} | de_params(de, groupby, sample_key, min_effect, lfc_null)
+    target = Target.of(adata, mod, copy=copy)
+    session = Session.resume(Inputs.as_fitted(target, layer, gene_symbols), model, Compute(device, batch_size, client))
+    params |= edit_params(session, features, alphas[None], mode, at_genes, n_controls, rng)
+    chosen = chosen_cells(session, mask, max_cells, params["rng"])
+    return target.commit(steer(session, key_added, params, chosen, gene_sets, out))

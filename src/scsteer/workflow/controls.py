@@ -1,0 +1,50 @@
+"""The same edit along random directions: how much of an effect is the feature's own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from scsteer.data.results import Result
+from scsteer.stats.sampling import at_most
+from scsteer.steering.edits import random_controls
+from scsteer.steering.moments import CHANGE
+from scsteer.workflow.experiment import Experiment
+
+DEFAULT_CONTROLS = 99
+_CELLS, _TOKEN_CELLS, _CELLS_A_GROUP = 48, 16, 6
+
+
+def add_controls(
+    result: Result,
+    experiment: Experiment,
+    reached: np.ndarray,
+    edits: Sequence[int],
+    seed: int,
+    max_cells: int | None = None,
+) -> None:
+    """Store the real and the random effects (conditions, 1 + controls, genes) on a sample of the `reached` cells."""
+    session, design, conditions = experiment.session, experiment.design, result.conditions
+    n_controls = int(result.params["n_controls"])
+    controlled = conditions[conditions["edit"].isin(edits) & (conditions["n_reached"] > 0)]
+    result["controls"] = None
+    if not n_controls or not len(controlled):
+        return
+    groups, rng = controlled["group"].unique(), np.random.default_rng(seed)
+    size = max_cells or max(_CELLS_A_GROUP, (_TOKEN_CELLS if session.model.gene_tokens else _CELLS) // len(groups))
+    candidates = (np.flatnonzero(reached & np.isin(design.strata, design.strata_of(group))) for group in groups)
+    rows = np.sort(np.concatenate([at_most(cells, size, rng) for cells in candidates]))
+    covariance = torch.tensor(session.fit["reference"]["covariance"])
+
+    effects = np.zeros((len(controlled), 1 + n_controls, len(experiment.tested)), np.float32)
+    for edit, positions in controlled.groupby("edit").indices.items():
+        real = experiment.edits[edit]
+        tally = experiment.of_sample(
+            [real, *random_controls(real, covariance, n_controls, int(seed))], rows, "Controls"
+        )
+        for position in positions:
+            for draw, moments in enumerate(tally.moments):
+                cells, sums = moments.stacked(design.strata_of(controlled["group"].iloc[position]))
+                if len(cells):
+                    effects[position, draw] = sums[:, CHANGE].sum(0) / cells.sum()
+    result["controls"] = {"conditions": controlled.index.to_numpy(), "effects": effects, "n_cells": len(rows)}

@@ -1,0 +1,71 @@
+"""Going back to a stored result: from its layers where they suffice, and through the model where they do not."""
+
+from typing import Any
+
+import numpy as np
+
+from scsteer.data.cells import READ_SIZE, marks_of, split
+from scsteer.data.fit import Fit
+from scsteer.data.results import Result, digest, layer_keys
+from scsteer.data.target import Changes, Target
+from scsteer.workflow.conclusions import conclude
+from scsteer.workflow.design import Design
+from scsteer.workflow.experiment import Experiment
+from scsteer.workflow.gene_table import add_gene_table
+from scsteer.workflow.layers import StoredLayers
+from scsteer.workflow.session import Compute, Inputs, Session
+from scsteer.workflow.steer import steer
+
+
+def observed_totals(inputs: Inputs, result: Result) -> np.ndarray | None:
+    """Each chosen cell's total count, or None if the cells or their counts are no longer those that made the result."""
+    if not result.has_same_cells(inputs.target):
+        return None
+    totals, marks = np.zeros(inputs.counts.n_cells), []
+    for rows in split(np.flatnonzero(result.chosen(inputs.target)), READ_SIZE):
+        counts = inputs.counts.read(rows)
+        totals[rows] = counts.sum(1)
+        marks.append(marks_of(counts))
+    return totals if digest(np.sort(np.concatenate(marks))) == result["made_from"]["counts"] else None
+
+
+def unchanged_inputs(target: Target, result: Result) -> Inputs:
+    inputs = Inputs.of(target, result.params["counts_layer"], result.params["gene_symbols"])
+    if observed_totals(inputs, result) is None:
+        raise ValueError(
+            f"The counts have changed since the result {result.key!r} was made: run ss.tl.{result.params['verb']} again."
+        )
+    return inputs
+
+
+def resumed(target: Target, result: Result, model: object, compute: Compute) -> Experiment:
+    """A stored result's experiment, if its counts are as they were."""
+    session = Session.resume(unchanged_inputs(target, result), model, compute)
+    if not session.fit.background.index[session.present].equals(result["background"].index):
+        raise ValueError(
+            f"The genes have changed since the result {result.key!r} was made: run ss.tl.{result.params['verb']} again."
+        )
+    return Experiment(session, result.params, Design(target, result.params, result.chosen(target)))
+
+
+def retested(target: Target, result: Result, params: dict[str, Any], model: object, compute: Compute) -> Changes:
+    """The result with other parameters of the DE step."""
+    inputs = Inputs.of(target, result.params["counts_layer"], result.params["gene_symbols"])
+    totals, layers, chosen = observed_totals(inputs, result), StoredLayers.of(target, result), result.chosen(target)
+    # Controls are kept for the same groups. For others they need the model, which only a cell-level one runs unasked.
+    regrouped = params["group_key"] != result.params["group_key"] or result["genes"] is None
+    needs_controls = regrouped and result.params["n_controls"] and not Fit.of(target.adata).gene_tokens
+    result.set_params(**params)
+    result.entry.pop("observed", None)
+    if totals is None or layers is None or needs_controls:
+        out = "memory" if layer_keys(result.key)[0] in target.adata.layers else None
+        kept = {"towards": result["towards"]} if totals is not None and "towards" in result.entry else {}
+        return steer(Session.resume(inputs, model, compute), result.key, result.params, chosen, result, out, kept)
+
+    design, sizes, conditions = Design(target, result.params, chosen), result.edit_sizes(target), result.conditions
+    moments = layers.moments(np.flatnonzero(sizes), design.strata, totals if design.method == "deseq2" else None)
+    add_gene_table(result, design, [moments], sizes[None], layers.values, stored=True)
+    if regrouped or not result.conditions.equals(conditions):
+        result["controls"] = None
+    conclude(result)
+    return {"uns": {result.key: result.entry}}
