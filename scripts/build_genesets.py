@@ -18,6 +18,7 @@ import rdata
 from scsteer.genesets.go import ASPECTS, MAX_GENES, MIN_GENES
 
 MOUSE_TAXON = 10090
+MAX_TIES = 5  # a gene with more equally good orthologs than this has none to speak of
 MIN_DATABASES = 3  # how many of HCOP's sources must agree on an ortholog that MGI does not list
 
 
@@ -40,8 +41,17 @@ def unambiguous(pairs: pd.DataFrame, key: str) -> pd.DataFrame:
     return pairs[[key, "symbol"]].dropna().drop_duplicates().drop_duplicates(key, keep=False).sort_values(key)
 
 
-def human_tables(org: Path) -> dict[str, pd.DataFrame]:
-    genes = query(org, "select _id, symbol, gene_type from gene_info join genetype using (_id)")
+def human_genes(org: Path) -> pd.DataFrame:
+    """NCBI's genes. Its symbols are HGNC's except in the mitochondrion (COX1 for MT-CO1), where data has HGNC's."""
+    genes = query(org, "select _id, symbol, symbol as ncbi_symbol, gene_type from gene_info join genetype using (_id)")
+    mitochondrial = genes["_id"].isin(query(org, "select _id from chromosomes where chromosome = 'MT'")["_id"])
+    mitochondrial &= genes["symbol"].str.fullmatch(r"(ND|COX|ATP|RNR|TRN)\w+|CYTB")
+    short = genes.loc[mitochondrial, "symbol"].replace({"^COX": "CO", "^CYTB": "CYB", "^TRN": "T"}, regex=True)
+    genes.loc[mitochondrial, "symbol"] = "MT-" + short
+    return genes
+
+
+def human_tables(org: Path, genes: pd.DataFrame) -> dict[str, pd.DataFrame]:
     genes = genes[genes["gene_type"] != "biological-region"]
     ids = query(org, "select _id, ensembl_id from ensembl").merge(genes)
     # An id that NCBI gives to several genes goes to the one that Ensembl names, if that is a single one.
@@ -62,20 +72,25 @@ def human_tables(org: Path) -> dict[str, pd.DataFrame]:
     }
 
 
-def mouse_tables(babelgene: Path, human_symbols: pd.Series) -> dict[str, pd.DataFrame]:
+def mouse_tables(babelgene: Path, human: pd.DataFrame) -> dict[str, pd.DataFrame]:
     hcop = read_r_table(babelgene, "orthologs_df").query(f"taxon_id == {MOUSE_TAXON}").dropna(subset="symbol")
     mgi = read_r_table(babelgene, "mgi_orthologs_df").rename(columns={"mouse_symbol": "symbol"}).assign(in_mgi=True)
     pairs = hcop.merge(mgi, how="outer", on=["human_symbol", "symbol"]).fillna({"support_n": 0})
     symbols = pairs[["symbol"]].drop_duplicates().sort_values("symbol")
 
     pairs = pairs[pairs["in_mgi"].notna() | (pairs["support_n"] >= MIN_DATABASES)]
-    pairs = pairs[pairs["human_symbol"].isin(human_symbols)]
+    renamed = human[human["symbol"] != human["ncbi_symbol"]].set_index("ncbi_symbol")["symbol"]
+    pairs = pairs.replace({"human_symbol": renamed.to_dict()})
+    pairs = pairs[pairs["human_symbol"].isin(human["symbol"])]
     pairs = pairs.assign(
         rank=pairs["support_n"] + 100 * (pairs["symbol"].str.upper() == pairs["human_symbol"].str.upper())
     )
     # Whole families are listed as each other's orthologs: keep the pairs that are the best for one of their two genes.
-    best = [pairs["rank"] == pairs.groupby(side)["rank"].transform("max") for side in ("symbol", "human_symbol")]
-    pairs = pairs[best[0] | best[1]].sort_values(["rank", "symbol", "human_symbol"], ascending=[False, True, True])
+    kept = pd.Series(data=False, index=pairs.index)
+    for side in ("symbol", "human_symbol"):
+        best = pairs["rank"] == pairs.groupby(side)["rank"].transform("max")
+        kept |= best & (best.groupby(pairs[side]).transform("sum") <= MAX_TIES)
+    pairs = pairs[kept].sort_values(["rank", "symbol", "human_symbol"], ascending=[False, True, True])
     return {
         "mouse_symbols": symbols,
         "mouse_ids": unambiguous(hcop, "ensembl"),
@@ -83,17 +98,17 @@ def mouse_tables(babelgene: Path, human_symbols: pd.Series) -> dict[str, pd.Data
     }
 
 
-def go_arrays(go: Path, org: Path) -> dict[str, np.ndarray]:
+def go_arrays(go: Path, org: Path, genes: pd.DataFrame) -> dict[str, np.ndarray]:
     def as_text(values: pd.Series) -> np.ndarray:
         return np.frombuffer("\n".join(values).encode(), dtype=np.uint8)
 
     names = query(go, "select go_id, term from go_term").set_index("go_id")["term"]
-    genes = pd.Index(
-        query(org, "select distinct symbol from go_all join gene_info using (_id)")["symbol"]
-    ).sort_values()
-    arrays = {"genes": as_text(genes)}
+    annotated = genes.merge(query(org, "select distinct _id from go_all"))
+    symbols = pd.Index(annotated["symbol"]).unique().sort_values()
+    arrays = {"genes": as_text(symbols)}
     for aspect in ASPECTS:
-        pairs = query(org, f"select distinct go_id, symbol from {aspect}_all join gene_info using (_id)")
+        pairs = query(org, f"select distinct go_id, _id from {aspect}_all").merge(genes)
+        pairs = pairs.drop_duplicates(["go_id", "symbol"])
         pairs = pairs[pairs.groupby("go_id")["symbol"].transform("size").between(MIN_GENES, MAX_GENES)]
         pairs = pairs.sort_values(["go_id", "symbol"])
         sizes = pairs.groupby("go_id").size()
@@ -101,7 +116,7 @@ def go_arrays(go: Path, org: Path) -> dict[str, np.ndarray]:
             f"{aspect}_ids": as_text(sizes.index),
             f"{aspect}_names": as_text(names[sizes.index]),
             f"{aspect}_sizes": sizes.to_numpy(np.uint16),
-            f"{aspect}_columns": genes.get_indexer(pairs["symbol"]).astype(np.uint16),
+            f"{aspect}_columns": symbols.get_indexer(pairs["symbol"]).astype(np.uint16),
         }
     return arrays
 
@@ -124,13 +139,14 @@ def main() -> None:
     args = parser.parse_args()
 
     args.out.mkdir(parents=True, exist_ok=True)
-    tables = human_tables(args.org)
-    tables |= mouse_tables(args.babelgene, tables["human_symbols"]["symbol"])
+    genes = human_genes(args.org)
+    tables = human_tables(args.org, genes)
+    tables |= mouse_tables(args.babelgene, genes[genes["symbol"].isin(tables["human_symbols"]["symbol"])])
     for name, table in tables.items():
         text = "\n".join("\t".join(row) for row in table.itertuples(index=False))
         (args.out / f"{name}.tsv.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
         print(f"{name}: {len(table):,} rows")
-    write_npz(args.out / "go.npz", go_arrays(args.go, args.org))
+    write_npz(args.out / "go.npz", go_arrays(args.go, args.org, genes))
 
 
 if __name__ == "__main__":

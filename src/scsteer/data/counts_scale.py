@@ -30,7 +30,8 @@ class Transform:
         error = _FLOAT_ERROR * values + self.rounding
         if self.log:
             values = np.expm1(np.minimum(values * _LOGS[self.log], 100))
-            error *= _LOGS[self.log] * (1 + values)
+            error = (error * _LOGS[self.log] + _FLOAT_ERROR / 4) * (1 + values)  # 1 + x may have been rounded too
+            error[values > 1e40] = np.inf  # cut short above, so they say nothing
         error = error / values + _FLOAT_ERROR  # from here on, relative
 
         sizes = np.diff(cells.indptr)
@@ -42,7 +43,7 @@ class Transform:
         if self.size_factors:
             # Nearly every cell has a gene that was counted once, whose value is the size factor.
             values /= np.repeat(np.minimum.reduceat(values, starts), sizes)
-            error += np.repeat(np.maximum.reduceat(error * (values == 1), starts), sizes)
+            error += np.repeat(np.maximum.reduceat(np.where(values == 1, error, 0), starts), sizes)
         fits = np.logical_and.reduceat(_is_whole(values, error), starts)
         if self.size_factors:
             for cell in np.flatnonzero(~fits):
@@ -50,11 +51,13 @@ class Transform:
                 if smallest := _smallest_count(values[own], error[own]):
                     values[own] *= smallest
                     fits[cell] = True
-            # All the counts that are beyond doubt give a finer size factor, which the largest ones need.
-            sure = (values * error < 0.25) / values
-            shrink = np.add.reduceat(np.rint(values) * sure, starts) / np.add.reduceat(values * sure, starts).clip(1)
-            values *= np.repeat(np.where(shrink > 0, shrink, 1), sizes)
-        recovered[filled] = fits
+        # Where the error is as wide as a count, anything looks whole.
+        sure = values * error < 0.25
+        recovered[filled] = fits & (2 * np.add.reduceat(sure, starts, dtype=np.int64) >= sizes)
+        if self.size_factors:
+            # The counts that are beyond doubt give a finer size factor, which the largest ones need.
+            exact, found = (np.add.reduceat(counts * sure, starts).clip(1) for counts in (np.rint(values), values))
+            values *= np.repeat(exact / found, sizes)
         return np.rint(values), recovered
 
 
@@ -65,12 +68,16 @@ def _is_whole(values: np.ndarray, error: np.ndarray) -> np.ndarray:
 def _smallest_count(ratios: np.ndarray, error: np.ndarray) -> int:
     """The least multiplier that makes all of a cell's ratios to its smallest value whole, or 0."""
     distinct, first = np.unique(ratios, return_index=True)
-    # Beyond this the error is so wide that anything would pass.
-    limit = min(_MAX_SMALLEST, 0.02 / error[first[0]])
-    tried = np.arange(2, int(limit) + 1)
-    for ratio, its_error in zip(distinct[1:6], error[first[1:6]], strict=True):
+    error = error[first]
+    tried = np.arange(2, _MAX_SMALLEST + 1)
+    for ratio, its_error in zip(distinct[1:6], error[1:6], strict=True):
         tried = tried[_is_whole(tried * ratio, its_error)]
-    return next((int(count) for count in tried if _is_whole(count * distinct, error[first]).all()), 0)
+    for count in tried:
+        if _is_whole(count * distinct, error).all():
+            # Some multiplier always fits if enough are tried: this one must be more than luck.
+            luck = count * np.minimum(2 * count * distinct[1:] * error[1:], 1).prod()
+            return int(count) if luck < 0.01 else 0
+    return 0
 
 
 @dataclass(frozen=True)
@@ -136,20 +143,18 @@ def _judge_fractional(cells: sparse.csr_array) -> Verdict:
 
 
 def _best(transforms: list[Transform], cells: sparse.csr_array) -> tuple[float, Transform]:
-    """The transform that explains the largest share of the cells; of equals, the one with the smallest counts."""
-    variety = np.array([len(np.unique(row)) for row in np.split(cells.data, cells.indptr[1:-1])])
-    results = []
+    """The first transform that explains the largest share of the cells, and that share."""
+    starts = cells.indptr[:-1]
+    varied = np.minimum.reduceat(cells.data, starts) < np.maximum.reduceat(cells.data, starts)
+    best = (0.0, transforms[0])
     for transform in transforms:
-        counts, recovered = transform.undo(cells)
-        # One or two distinct values fit some size factor by chance, unless the smaller is a count of 1.
-        smallest = np.minimum.reduceat(counts, cells.indptr[:-1])
-        telling = (variety > 1) | (not transform.size_factors)
-        telling &= (variety > 2) | (smallest == 1) | ~recovered | (not transform.size_factors)
-        share = recovered[telling].mean() if telling.any() else 0.0
-        if share == 1:
-            return 1.0, transform
-        results.append((share, transform))
-    return max(results, key=lambda result: result[0])
+        # A cell with one distinct value fits any size factor.
+        recovered = transform.undo(cells)[1][varied | (not transform.size_factors)]
+        if len(recovered) and recovered.mean() > best[0]:
+            best = (recovered.mean(), transform)
+        if best[0] == 1:
+            break
+    return best
 
 
 def _with_data(cells: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:

@@ -57,11 +57,11 @@ def find_species(symbols: list[str], ids: list[str]) -> str | None:
     strangers = [name for name in upper if name not in human and name not in mouse and name not in HUMAN.by_alias]
     if len(strangers) * 2 >= len(names) + 1 or not names or _is_zebrafish(names, strangers):
         return None
-    # Symbols that only one species has outweigh the case, which users change.
-    lean = len(mouse - human) - len(human - mouse)
-    if abs(lean) < max(3, 0.03 * len(names)):
+    # Many symbols that only one species has outweigh the case, which users change. A few only break a tie.
+    lean = sum(name not in HUMAN.by_alias for name in mouse - human) - len(human - mouse)
+    if abs(lean) < max(10, 0.02 * len(names)):
         as_mouse = sum(name[0].isupper() and name[1:].islower() for name in names)
-        lean = as_mouse - sum(name.isupper() for name in names) or lean
+        lean = as_mouse - sum(name.isupper() for name in names) or len(mouse) - len(human)
     return "mouse" if lean > 0 else "human"
 
 

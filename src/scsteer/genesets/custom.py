@@ -31,7 +31,7 @@ def from_file(path: Path) -> GeneSets:
     if not path.is_file():
         raise FileNotFoundError(f"There is no gene-set file {str(path)!r}.")
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        lines = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ").split("\n")
         return _from_gmt(lines) if suffix == ".gmt" else from_table(_parse_table(lines, _SEPARATORS[suffix]))
     except UnicodeDecodeError as error:
         raise ValueError(f"The gene-set file {str(path)!r} is not UTF-8 text. Save it as UTF-8.") from error
@@ -59,6 +59,9 @@ def from_table(table: pd.DataFrame) -> GeneSets:
     pairs = pd.DataFrame({"set": table.iloc[:, set_column].to_numpy(), "gene": table.iloc[:, gene_column].to_numpy()})
     if "weight" in headers:
         pairs["weight"] = table.iloc[:, headers.index("weight")].to_numpy()
+    # Marker tables list a set's genes in one cell.
+    if (cells := pairs["gene"].astype("string")).str.contains("[,;]").any():
+        pairs = pairs.assign(gene=cells.str.split("[,;]", regex=True)).explode("gene", ignore_index=True)
     return _from_pairs(pairs)
 
 
@@ -79,7 +82,7 @@ def _from_gmt(lines: list[str]) -> GeneSets:
                 f"Line {reader.line_num} has no tab: {fields[0][:60]!r}. "
                 "A GMT line is a name, a description and the genes, with tabs between them."
             )
-        pairs += [(fields[0], gene) for gene in fields[2:]]
+        pairs += [(fields[0], gene.partition(",")[0]) for gene in fields[2:]]  # Enrichr writes CD4,1.0
     return _from_pairs(pd.DataFrame(pairs, columns=["set", "gene"]))
 
 
@@ -105,7 +108,11 @@ def _rows_under(header: list[str], lines: list[str], start: int, separator: str)
                 f"Line {number} has {len(row)} fields and the header has {len(header)}: {lines[number - 1][:60]!r}. "
                 f"Put quotes around a name that holds {separator!r}."
             )
-    return pd.DataFrame([(row + [""] * len(header))[: len(header)] for _, row in rows], columns=header, dtype=object)
+    table = pd.DataFrame([(row + [""] * len(header))[: len(header)] for _, row in rows], columns=header, dtype=object)
+    if separator == ";":  # such files have decimal commas
+        is_weight = [_plain(name) == "weight" for name in header]
+        table.loc[:, is_weight] = table.loc[:, is_weight].map(lambda weight: weight.replace(",", "."))
+    return table
 
 
 def _from_pairs(pairs: pd.DataFrame) -> GeneSets:
@@ -116,10 +123,7 @@ def _from_pairs(pairs: pd.DataFrame) -> GeneSets:
     if len(nameless := pairs[pairs["set"] == ""]):
         raise ValueError(f"The gene {nameless['gene'].iloc[0]!r} is in a set with no name. Name the set in every row.")
     weights = _weights(pairs) if "weight" in pairs else 1.0
-    # Marker tables list a set's genes in one cell; no gene's name holds a comma or a semicolon.
     pairs = pairs.assign(weight=weights)
-    if pairs["gene"].str.contains("[,;]").any():
-        pairs = pairs.assign(gene=pairs["gene"].str.findall(r"[^,;\s]+")).explode("gene").dropna()
     pairs = pairs[pairs["weight"] != 0].drop_duplicates(["set", "gene"])
     rows, names = pd.factorize(pairs["set"].to_numpy(object))
     columns, genes = pd.factorize(pairs["gene"].to_numpy(object), sort=True)

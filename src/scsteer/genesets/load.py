@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from scsteer.genesets.custom import from_file, from_mapping, from_table
 from scsteer.genesets.go import ASPECTS, load_go
 from scsteer.genesets.sets import GeneSets
 
-GeneSetsSpec = str | PathLike | Sequence[str] | Mapping[str, Iterable[str]] | pd.DataFrame | GeneSets
+GeneSetsSpec: TypeAlias = str | PathLike | Sequence[str] | Mapping[str, Iterable[str]] | pd.DataFrame | GeneSets
 _BUNDLED = {"GO": ASPECTS} | {aspect: (aspect,) for aspect in ASPECTS}
 
 
