@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scsteer.data.genes import Genes
 from scsteer.data.terms import stored_genes, unpack
@@ -92,6 +93,13 @@ class Fit:
         if not len(features) or len(set(features)) < len(features):
             raise ValueError(f"Name at least one feature, and each once, not {list(features)}.")
         return np.array(features, dtype=np.int64)
+
+
+def scores_of(adata: AnnData) -> sparse.csr_array:
+    if SCORES_KEY not in adata.obsm:
+        raise ValueError(f"obsm[{SCORES_KEY!r}] is gone: score the cells again with ss.tl.load_features(adata, adata).")
+    scores = adata.obsm[SCORES_KEY]
+    return sparse.csr_array(scores.compute() if hasattr(scores, "compute") else scores)
 
 
 def padded(lists: Sequence[np.ndarray]) -> np.ndarray:

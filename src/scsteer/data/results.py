@@ -167,11 +167,11 @@ class Result:
         name = obs_keys(self.key)[1]
         return target.mask(name if name in list(self["wrote"].get("obs", [])) else None)
 
-    def changes(self, sizes: np.ndarray, chosen: np.ndarray, layers: Mapping[str, np.ndarray]) -> Changes:
+    def changes(self, sizes: np.ndarray | None, chosen: np.ndarray, layers: Mapping[str, np.ndarray]) -> Changes:
         """All that stores a new result: this entry, each cell's edit size, the mask if there is one, and any layers."""
         size_key, mask_key = obs_keys(self.key)
-        obs = {size_key: sizes} if chosen.all() else {size_key: sizes, mask_key: chosen}
-        self["made_from"] = {**self["made_from"], "cells": self._cells(len(sizes), sizes)}
+        obs = ({} if sizes is None else {size_key: sizes}) | ({} if chosen.all() else {mask_key: chosen})
+        self["made_from"] = {**self["made_from"], "cells": self._cells(len(chosen), obs.get(size_key, np.zeros(0)))}
         self["wrote"] = {slot: list(names) for slot, names in (("obs", obs), ("layers", layers)) if names}
         return {"obs": dict(obs), "layers": dict(layers), "uns": {self.key: self.entry}}
 

@@ -4,7 +4,7 @@ from scipy import sparse
 
 from scsteer._docs import shared_parameters
 from scsteer._messages import unknown, warn
-from scsteer.data.fit import SCORES_KEY, Fit
+from scsteer.data.fit import Fit, scores_of
 from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.stats.enrichment import over_representation
@@ -72,7 +72,7 @@ def features(
         batch_key = fitted_with
     _flag_technical(table, target, batch_key)
     if groupby is not None:
-        table["groups"] = _marked_groups(scores_of(target), target.labels(groupby))
+        table["groups"] = _marked_groups(scores_of(target.adata), target.labels(groupby))
     if term is not None:
         ranking = _by_term(fit, term)
     elif gene is not None:
@@ -85,18 +85,11 @@ def features(
     return table.sort_values([ranking.columns[0], "n_cells"], ascending=False, kind="stable")
 
 
-def scores_of(target: Target) -> sparse.csr_array:
-    if SCORES_KEY not in target.adata.obsm:
-        raise ValueError(f"obsm[{SCORES_KEY!r}] is gone: score the cells again with ss.tl.load_features(adata, adata).")
-    scores = target.adata.obsm[SCORES_KEY]
-    return sparse.csr_array(scores.compute() if hasattr(scores, "compute") else scores)
-
-
 def _flag_technical(table: pd.DataFrame, target: Target, batch_key: str | None) -> None:
     causes = {"depth": "r_depth", "mitochondrial share": "r_mitochondrial"}
     if batch_key is not None:
         batches = target.labels(batch_key)
-        table["r_batch"] = correlation_ratio(scores_of(target), batches.codes, len(batches.categories))
+        table["r_batch"] = correlation_ratio(scores_of(target.adata), batches.codes, len(batches.categories))
         causes[batch_key] = "r_batch"
     follows = table[list(causes.values())].abs().to_numpy() >= _FOLLOWS
     table["technical"] = follows.any(1)

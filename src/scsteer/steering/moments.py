@@ -53,6 +53,11 @@ class Moments:
         present = [stratum for stratum in strata if stratum in self.cells]
         return np.array([self.cells[s] for s in present]), np.array([self.sums[s] for s in present])
 
+    def effect(self, strata: Iterable[int]) -> np.ndarray | None:
+        """The mean of steered minus baseline over the cells of some strata, or None if they have none."""
+        cells, sums = self.stacked(strata)
+        return sums[:, CHANGE].sum(0) / cells.sum() if len(cells) else None
+
 
 def _shares(log_expression: Tensor) -> Tensor:
     expression = log_expression.double().expm1().clamp_min_(0)

@@ -8,7 +8,6 @@ import torch
 from scsteer.data.results import Result
 from scsteer.stats.sampling import at_most
 from scsteer.steering.edits import random_controls
-from scsteer.steering.moments import CHANGE
 from scsteer.workflow.experiment import Experiment
 
 DEFAULT_CONTROLS = 99
@@ -44,7 +43,6 @@ def add_controls(
         )
         for position in positions:
             for draw, moments in enumerate(tally.moments):
-                cells, sums = moments.stacked(design.strata_of(controlled["group"].iloc[position]))
-                if len(cells):
-                    effects[position, draw] = sums[:, CHANGE].sum(0) / cells.sum()
+                if (effect := moments.effect(design.strata_of(controlled["group"].iloc[position]))) is not None:
+                    effects[position, draw] = effect
     result["controls"] = {"conditions": controlled.index.to_numpy(), "effects": effects, "n_cells": len(rows)}

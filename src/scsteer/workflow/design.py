@@ -39,7 +39,7 @@ class Design:
             warn(f'{self.method!r} tests cells and ignores sample_key. Use "paired" or "deseq2" to test samples.')
             sample_key = None
         self.by_sample = sample_key is not None
-        self.groups, self.samples = (_labels(target, name, chosen) for name in (params["group_key"], sample_key))
+        self.groups, self.samples = (labels_of(target, name, chosen) for name in (params["group_key"], sample_key))
         labelled = (self.groups.codes >= 0) & (self.samples.codes >= 0)
         strata = self.groups.codes.astype(np.int64) * len(self.samples.categories) + self.samples.codes
         self.strata = np.where(labelled, strata, -1)
@@ -76,7 +76,7 @@ class Design:
         )
 
 
-def _labels(target: Target, name: str | None, chosen: np.ndarray) -> pd.Categorical:
+def labels_of(target: Target, name: str | None, chosen: np.ndarray) -> pd.Categorical:
     """The chosen cells' labels, and none for the others."""
     labels = (
         target.labels(name) if name is not None else pd.Categorical.from_codes(np.zeros(len(chosen), int), [UNGROUPED])

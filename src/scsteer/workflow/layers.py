@@ -60,11 +60,6 @@ class Spreader:
 
 def into_memory(key: str, shape: tuple[int, int], spreader: Spreader, tallies: Iterable[Tally]) -> tuple[Tally, dict]:
     """The whole tally, and the two layers by name."""
-    check_memory(
-        8 * shape[0] * shape[1],
-        f"Two layers of {shape[0]:,} cells and {shape[1]:,} genes",
-        'Pass out=None for the tables alone or out="steered.zarr" to write the layers to disk, or subset the cells.',
-    )
     steered, baseline = np.empty(shape, np.float32), np.empty(shape, np.float32)
 
     def drained() -> Iterator[Tally]:

@@ -8,6 +8,7 @@ from scsteer.data.cells import READ_SIZE, marks_of, split
 from scsteer.data.fit import Fit
 from scsteer.data.results import Result, digest, layer_keys
 from scsteer.data.target import Changes, Target
+from scsteer.steering.moments import Moments
 from scsteer.workflow.conclusions import conclude
 from scsteer.workflow.design import Design
 from scsteer.workflow.experiment import Experiment
@@ -46,6 +47,24 @@ def resumed(target: Target, result: Result, model: object, compute: Compute) -> 
             f"The genes have changed since the result {result.key!r} was made: run ss.tl.{result.params['verb']} again."
         )
     return Experiment(session, result.params, Design(target, result.params, result.chosen(target)))
+
+
+def effects_by_group(
+    target: Target, result: Result, groupby: str | None, model: object, compute: Compute
+) -> dict[str, np.ndarray]:
+    """One edit's effects in each group that it reached."""
+    if result["genes"] is not None and groupby == result.params["group_key"]:
+        return dict(zip(result.conditions["group"], result.by_condition("effect"), strict=True))
+    regrouped = Result(result.key, dict(result.entry))
+    regrouped.set_params(group_key=groupby, sample_key=None, method="paired")
+    design, rows = Design(target, regrouped.params, result.chosen(target)), np.flatnonzero(result.edit_sizes(target))
+    if (layers := StoredLayers.of(target, result)) is not None or not len(rows):
+        moments = layers.moments(rows, design.strata, None) if layers else Moments()
+    else:
+        experiment = resumed(target, regrouped, model, compute)
+        (moments,) = experiment.of_sample(experiment.edits, rows, "Steering").moments
+    effects = {group: moments.effect(design.strata_of(group)) for group in design.groups.categories}
+    return {group: effect for group, effect in effects.items() if effect is not None}
 
 
 def retested(target: Target, result: Result, params: dict[str, Any], model: object, compute: Compute) -> Changes:

@@ -12,7 +12,7 @@ from scsteer import __version__
 from scsteer._messages import warn
 from scsteer.data.fit import MODELLED_KEY
 from scsteer.data.results import Result, claim, digest, merged
-from scsteer.data.target import Changes
+from scsteer.data.target import Changes, Target
 from scsteer.data.terms import pack
 from scsteer.genesets import GeneSetsSpec
 from scsteer.stats.sampling import at_most
@@ -58,6 +58,18 @@ def chosen_cells(session: Session, mask: Any, max_cells: int | None, seed: int) 
     return np.isin(np.arange(len(chosen)), rows)
 
 
+def check_out(target: Target, out: Out) -> None:
+    n_cells, n_genes = target.adata.shape
+    if out == "memory":
+        check_memory(
+            8 * n_cells * n_genes,
+            f"Two layers of {n_cells:,} cells and {n_genes:,} genes",
+            'Pass out=None for the tables alone or out="steered.zarr" to write the layers to disk, or subset the cells.',
+        )
+    elif out is not None and not (isinstance(out, str | PathLike) and Path(out).suffix == ".zarr"):
+        raise ValueError(f'out={out!r} is not "memory", None, or a path that ends in ".zarr".')
+
+
 def steer(
     session: Session,
     key: str,
@@ -70,8 +82,7 @@ def steer(
     """All the changes that store a new result. Its gene sets may be those of an earlier result."""
     target, fit = session.target, session.fit
     cleared = claim(target, key)
-    if out is not None and out != "memory" and Path(out).suffix != ".zarr":
-        raise ValueError(f'out={str(out)!r} is not "memory", None, or a path that ends in ".zarr".')
+    check_out(target, out)
     result = Result.new(key, fit, {**params, "version": __version__})
     result.set_params(counts_layer=session.inputs.layer, gene_symbols=session.inputs.gene_symbols)
     result.entry.update(extra or {})

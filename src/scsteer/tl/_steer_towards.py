@@ -1,0 +1,92 @@
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from scsteer._docs import shared_parameters
+from scsteer.data.results import claim
+from scsteer.data.target import Data, Target
+from scsteer.genesets import GeneSetsSpec
+from scsteer.workflow.arguments import Rng, as_list, one_of, seed_of, whole_number
+from scsteer.workflow.design import de_params
+from scsteer.workflow.session import Compute, Inputs, Session
+from scsteer.workflow.steer import Out, check_out, edit_params, steer
+from scsteer.workflow.towards import Groups, Search
+
+
+@shared_parameters
+def steer_towards(
+    adata: Data,
+    groupby: str,
+    source: str | Sequence[str],
+    target: str | Sequence[str],
+    *,
+    mode: Literal["add", "scale"] = "add",
+    max_features: int = 20,
+    objective: Literal["expression", "latent"] = "expression",
+    sample_key: str | None = None,
+    gene_sets: GeneSetsSpec | None = "auto",
+    n_controls: int | None = None,
+    out: Out = "memory",
+    key_added: str = "steered",
+    mod: str = "rna",
+    layer: str | None = None,
+    gene_symbols: str | None = None,
+    model: Any = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    client: Any = None,
+    rng: Rng = 0,
+    copy: bool = False,
+) -> Data | None:
+    """Find a few features that move one group of cells to another, score them on held-out cells, and steer with them.
+
+    Parameters
+    ----------
+    {adata}
+    groupby
+        The `obs` column that has the groups.
+    source
+        The group or groups to edit.
+    target
+        The group or groups to move them to.
+    mode
+        `"add"`, or the study's `"scale"`, which cannot switch on a feature that is silent in `source`.
+    max_features
+        The most features to use.
+    objective
+        Where the distance to the target's centre is measured: in the model's output, or in its hidden state.
+    sample_key
+        The `obs` column of biological replicates. With it, whole samples are held out and tested, and not cells.
+    {gene_sets}
+        `"auto"` takes those that annotated the features.
+    {n_controls}
+    out
+        Where the layers go, as in :func:`steer_feature`.
+    {key_added, mod, layer, gene_symbols, model, device, batch_size, client, rng, copy}
+
+    Returns
+    -------
+    Sets what :func:`steer_feature` sets, for the cells of `source`. :func:`scsteer.get.summary` gives the `features`,
+    `alphas` and `mode` to pass to :func:`steer_feature` on other cells and, on the 30% held out of the search,
+    `fraction_closer`, `gap_closed`, and `gap_closed_mean_difference` for the plain difference of the mean hidden states.
+    """
+    one_of("mode", mode, ("add", "scale"))
+    one_of("objective", objective, ("expression", "latent"))
+    seed, most = seed_of(rng), whole_number("max_features", max_features)
+    destination = Target.of(adata, mod, copy=copy)
+    claim(destination, key_added)
+    check_out(destination, out)
+    groups = Groups.of(destination, groupby, (source, target), sample_key, np.random.default_rng(seed))
+    session = Session.resume(
+        Inputs.as_fitted(destination, layer, gene_symbols), model, Compute(device, batch_size, client)
+    )
+    edit, scores = Search(session, groups, seed).run(mode, objective, most)
+
+    params = {"verb": "steer_towards"} | de_params("paired", None, sample_key, min_effect=0.01, lfc_null=0.1)
+    params |= edit_params(
+        session, edit.features.tolist(), edit.alphas.cpu().numpy()[None], mode, None, n_controls, seed
+    )
+    sides = {side: [str(name) for name in as_list(names)] for side, names in (("source", source), ("target", target))}
+    towards = scores | sides | {"groupby": groupby, "objective": objective}
+    return destination.commit(steer(session, key_added, params, groups.source, gene_sets, out, {"towards": towards}))
