@@ -1,6 +1,6 @@
 """An 11-alpha sweep on 18 random AIDO.Cell blocks, beside the study's loop, and its memory. Runs on a CPU.
 
-python benchmarks/aido_sweep.py
+python benchmarks/aido_sweep.py [time | memory]
 """
 
 import argparse
@@ -8,13 +8,16 @@ import copy
 import resource
 import subprocess
 import sys
+import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch.nn.functional import normalize
 
+import scsteer as ss
 from scsteer.models.aido import AidoCell
 from scsteer.models.aido_network import Config
 from scsteer.models.backbone import Batch
@@ -37,7 +40,7 @@ class Experiment:
         self.model = AidoCell(Config.of(config), weights, [f"G{gene}" for gene in range(n_genes)]).to(device)
         generator = torch.Generator().manual_seed(0)
         expressed = torch.arange(n_genes) % 3 > 0
-        self.counts = torch.poisson(0.5 * expressed.expand(n_cells, -1), generator).to(device)
+        self.counts = (expressed * (1 + torch.poisson(torch.ones(n_cells, n_genes), generator))).to(device)
         self.expressed = expressed.nonzero()[:, 0].to(device)
 
         hidden = self.model.encode(self.batch(slice(1))).hidden[0]
@@ -79,6 +82,25 @@ class Experiment:
         edits = [Edit(self.feature, torch.tensor([float(alpha)], device=device)) for alpha in ALPHAS]
         return sum(Batcher(model, device).map(summed_effects, len(self.counts))) / len(self.counts)
 
+    def public_sweep(self):
+        """A function that gives the same through `ss.tl.sweep`, which also tests every gene at every alpha."""
+        import anndata as ad
+
+        def sweep():
+            ss.tl.sweep(adata, int(self.feature), ALPHAS, gene_sets=None, model=self.model, device="cpu")
+            effects = ss.get.genes(adata, "sweep").pivot(index="alpha", columns="gene", values="effect")
+            return torch.tensor(effects.reindex(ALPHAS, fill_value=0)[adata.var_names[self.expressed]].to_numpy())
+
+        adata, sae = ad.AnnData(self.counts.numpy()), self.sae
+        adata.var_names = self.model.genes
+        weights = {"encoder.weight": sae.encoder, "encoder.bias": sae.encoder_bias}
+        weights |= {"decoder.weight": sae.decoder.T, "decoder.bias": sae.decoder_bias}
+        with tempfile.TemporaryDirectory() as folder:
+            torch.save({"model_state_dict": weights, "k": sae.k}, Path(folder, "topk_sae.pt"))
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # a random SAE fits badly
+                ss.tl.load_features(adata, folder, model=self.model, block=12, gene_sets=None, device="cpu")
+        return sweep
+
 
 def fastest(works, repeats):
     """Each work's least seconds and its result. They take turns, so a busy spell hits them all."""
@@ -91,7 +113,7 @@ def fastest(works, repeats):
     return seconds, results
 
 
-def compare_with_the_study(experiment, repeats):
+def compare_with_the_study(experiment, repeats, more=None):
     works = {
         "the study's loop": experiment.study_loop,
         "encoding once": partial(experiment.sweep, first_block=False, last_block=False),
@@ -99,13 +121,12 @@ def compare_with_the_study(experiment, repeats):
         "+ last-block shortcut": partial(experiment.sweep, first_block=False),
         "+ both": experiment.sweep,
     }
-    seconds, effects = fastest(works, repeats)
+    seconds, effects = fastest(works | (more or {}), repeats)
     n_cells, reference = len(experiment.counts), effects["the study's loop"]
     print(f"{experiment.model.name}, {n_cells} cells, a feature on {experiment.share:.1%} of the tokens")
     for name, taken in seconds.items():
-        speed, error = max(seconds.values()) / taken, (effects[name] - reference).abs().max()
+        speed, error = seconds["the study's loop"] / taken, (effects[name] - reference).abs().max()
         print(f"  {name:24}{taken / n_cells:7.3f} s a cell{speed:6.2f}x   effects differ by {error:.0e} at most")
-    return seconds["the study's loop"] / n_cells
 
 
 def peak_megabytes():
@@ -115,7 +136,7 @@ def peak_megabytes():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["time", "memory", "peak"], default="time")
-    for name, default in {"genes": 3000, "cells": 1, "width": 64, "repeats": 5}.items():
+    for name, default in {"genes": 3000, "cells": 3, "width": 64, "repeats": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     if options.part == "memory":  # a process's peak never falls, so each size gets a process
@@ -126,7 +147,7 @@ def main():
     before = peak_megabytes()
     experiment = Experiment(options.genes, options.cells, options.width)
     if options.part == "time":
-        compare_with_the_study(experiment, options.repeats)
+        compare_with_the_study(experiment, options.repeats, {"ss.tl.sweep": experiment.public_sweep()})
     else:
         experiment.model.batch_size = 4
         experiment.sweep()

@@ -5,12 +5,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from shared_files import shared
 from tiny_aido import random_checkpoint, write_checkpoint
 
+import scsteer as ss
 from scsteer.models import AidoCell, Batch, aido
 from scsteer.models.aido_network import Config
 from scsteer.models.checks import broken_promises
@@ -106,6 +109,25 @@ def test_steering_through_the_shortcuts_matches_the_makers():
     close(decode(rows, state.hidden), expected["output"][:, genes])
     for alpha, steered in zip(expected["alphas"], expected["steered_output"], strict=True):
         close(decode(rows, state.hidden + float(alpha - 1) * step), steered[:, genes])
+
+
+def test_the_public_verbs_match_the_makers(tmp_path):
+    sae, given, expected, model = oracle("sae"), oracle("input"), oracle("expected"), oracle_model("checkpoint")
+    weights = {"encoder.weight": sae["W_enc"].T, "encoder.bias": sae["b_enc"], "b_pre": sae["b_pre"]}
+    weights |= {"decoder.weight": sae["W_dec"].T, "decoder.bias": np.zeros(model.width)}
+    state = {name: torch.tensor(value) for name, value in weights.items()}
+    torch.save({"model_state_dict": state, "k": int(sae["k"])}, tmp_path / "topk_sae.pt")
+    adata = ad.AnnData(given["counts"].astype(np.float32))
+    adata.var_names = given["gene_symbols"]
+
+    with pytest.warns(UserWarning, match="explains only|correlates only"):  # the weights are random
+        ss.tl.load_features(adata, tmp_path, model=model, block=int(sae["layer"]), gene_sets=None)
+    ss.tl.steer_feature(adata, int(sae["feature"]), expected["alphas"][0], de=None, gene_sets=None)
+    positions = pd.Index(model.genes).get_indexer(adata.var_names)
+    known = positions >= 0
+    assert np.array_equal(adata.var["scsteer_modelled"], known)
+    close(adata.layers["steered_baseline"][:, known], expected["output"][:, positions[known]])
+    close(adata.layers["steered"][:, known], expected["steered_output"][0][:, positions[known]])
 
 
 # Running
