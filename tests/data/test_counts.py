@@ -157,6 +157,11 @@ def test_awkward_cells_come_back_exactly(change):
         np.testing.assert_array_equal(read(counts, np.array([row])), truth[[row]])
 
 
+def test_logs_with_two_decimals_are_not_undone():
+    with pytest.raises(ValueError, match=r"X (has fractional values|is log1p of normalised)"):
+        find_counts(cells(logged(COUNTS).round(2)))
+
+
 def test_deep_counts_without_a_single_one():
     truth = np.random.default_rng(0).poisson(60, (50, 80)).astype(np.float32)
     check(cells(logged(truth)), truth)
@@ -212,6 +217,7 @@ def test_raw_as_seurat_converts_it():
     [
         (scaled(COUNTS), "scaled or batch-corrected"),
         (logged(COUNTS) / logged(COUNTS).std(axis=0).clip(1e-9), "is scaled"),
+        (np.sqrt(normalised(COUNTS)), "square root"),
         (logged(COUNTS * JITTER), "log1p of normalised values"),
         (np.vstack([logged(COUNTS[:200]), COUNTS[200:] * JITTER[200:]]), "mixes cells"),
         (np.vstack([logged(COUNTS[:200]), COUNTS[200:]]), "mixes cells"),

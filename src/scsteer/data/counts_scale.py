@@ -72,7 +72,7 @@ def _smallest_count(ratios: np.ndarray, error: np.ndarray) -> int:
     tried = np.arange(2, _MAX_SMALLEST + 1)
     for ratio, its_error in zip(distinct[1:6], error[1:6], strict=True):
         tried = tried[_is_whole(tried * ratio, its_error)]
-    for count in tried:
+    for count in tried[:8]:
         if _is_whole(count * distinct, error).all():
             # Some multiplier always fits if enough are tried: this one must be more than luck.
             luck = count * np.minimum(2 * count * distinct[1:] * error[1:], 1).prod()
@@ -108,7 +108,7 @@ def judge(sample: sparse.csr_array) -> Verdict:
     tried = cells[:: -(-cells.shape[0] // _N_TRIED)]
     rounding = _rounding(cells.data)
     logs = [Transform(log, size_factors, rounding) for size_factors in (False, True) for log in _LOGS]
-    share, best = _best(logs, tried)
+    share, best = _best(logs, tried) if rounding < 1e-3 else (0.0, logs[0])  # two decimals of a log are too few
     if share >= 0.9:
         return Verdict(best)
     if share >= 0.2:
@@ -131,6 +131,8 @@ def _judge_fractional(cells: sparse.csr_array) -> Verdict:
         for log, factor in _LOGS.items():
             if _all_equal(_with_data(cells, np.expm1(cells.data * factor)).sum(axis=1)):
                 return Verdict(problem=f"is {log} of normalised values, and undoing that gives no whole numbers")
+    if _all_equal(cells.power(2).sum(axis=1)):
+        return Verdict(problem="is the square root of normalised values")
     if _has_unit_variance(cells):
         return Verdict(problem="is scaled (every gene has a variance of 1)")
     if _all_equal(cells.sum(axis=1)):
@@ -166,8 +168,8 @@ def _all_equal(totals: np.ndarray) -> bool:
 
 
 def _rounding(values: np.ndarray) -> float:
-    """Half of the last decimal place, if the values were saved with three to six decimals."""
-    for decimals in range(3, 7):
+    """Half of the last decimal place, if the values were saved with two to six decimals."""
+    for decimals in range(2, 7):
         if (np.abs(values - values.round(decimals)) <= _FLOAT_ERROR / 4 * values).all():
             return 0.5 * 10.0**-decimals
     return 0.0

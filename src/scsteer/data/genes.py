@@ -83,6 +83,8 @@ class Genes:
         def foreign(entry: int) -> str | None:
             """The entry's gene in the other species, if it is spelt as that species spells it."""
             symbol, gene_id = parts[entry]
+            if ours.by_symbol.get(symbol.upper()) == symbol:
+                return None
             spelt_so = theirs.by_symbol.get(symbol.upper()) == symbol or symbol.isupper() == (theirs is HUMAN)
             return theirs.current(gene_id or symbol) if gene_id or spelt_so else None
 
