@@ -1,8 +1,30 @@
 """Stored results as tables."""
 
+from scsteer.get._annotation import feature_graph, feature_terms
+from scsteer.get._cells import activations, activity, embedding
 from scsteer.get._features import features
+from scsteer.get._projected import projected
 from scsteer.get._stacked import stacked
+from scsteer.get._stored import parameters, results
 from scsteer.get._summary import summary
 from scsteer.get._tables import controls, genes, observed, terms
+from scsteer.get._term_effects import term_effects
 
-__all__ = ["controls", "features", "genes", "observed", "stacked", "summary", "terms"]
+__all__ = [
+    "activations",
+    "activity",
+    "controls",
+    "embedding",
+    "feature_graph",
+    "feature_terms",
+    "features",
+    "genes",
+    "observed",
+    "parameters",
+    "projected",
+    "results",
+    "stacked",
+    "summary",
+    "term_effects",
+    "terms",
+]

@@ -1,0 +1,53 @@
+import numpy as np
+import pandas as pd
+
+from scsteer._docs import shared_parameters
+from scsteer.data.fit import Fit
+from scsteer.data.target import Data, Target
+from scsteer.stats.enrichment import overlap_genes, themes
+
+
+@shared_parameters
+def feature_terms(adata: Data, feature: int | None = None, *, distinct: bool = False, mod: str = "rna") -> pd.DataFrame:
+    """The terms that are enriched among each feature's own genes, best first.
+
+    Parameters
+    ----------
+    {adata}
+    feature
+        One feature's number. By default all.
+    distinct
+        Leave out a term that rests on mostly the same genes as a better one.
+    {mod}
+
+    Returns
+    -------
+    `feature`, `term`, `term_id`, `overlap`, `size`, `pval` and Benjamini–Hochberg's `pval_adj`, which is below 0.05.
+    """
+    fit = Fit.of(Target.of(adata, mod).adata)
+    table, sets = fit["feature_terms"], fit.terms
+    if feature is not None:
+        table = table[table["feature"] == fit.check_features([feature])[0]]
+    if sets is None:
+        return table.assign(term=pd.Series(dtype=object), term_id=pd.Series(dtype=object))
+    if distinct:
+        own, terms, kept = fit.gene_lists(), table["term"].to_numpy(), np.zeros(len(table), bool)
+        for number, rows in table.groupby("feature").indices.items():
+            kept[rows[themes(overlap_genes(sets, terms[rows], own[number]))]] = True
+        table = table[kept]
+    return table.assign(term=sets.names[table["term"]], term_id=sets.ids[table["term"]]).reset_index(drop=True)
+
+
+@shared_parameters
+def feature_graph(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
+    """The edges between features that have like genes. :func:`features` gives each feature's `component`.
+
+    Parameters
+    ----------
+    {adata, mod}
+
+    Returns
+    -------
+    `source` and `target`, each pair once, and the `weight` |A ∩ B| / √(|A|·|B|) of their gene lists, at least 0.2.
+    """
+    return Fit.of(Target.of(adata, mod).adata)["graph"].copy()

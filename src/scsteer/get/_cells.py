@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from scsteer._docs import shared_parameters
+from scsteer._messages import unknown
+from scsteer.data.fit import Fit, scores_of
+from scsteer.data.target import Data, Target
+from scsteer.stats.features import group_means
+
+_BASES = ("umap", "tsne", "draw_graph_fa", "pca")
+
+
+@shared_parameters
+def activations(
+    adata: Data, features: Sequence[int] | None = None, *, rows: np.ndarray | None = None, mod: str = "rna"
+) -> pd.DataFrame:
+    """Activations as a table of cells and features. For a gene-token model, those beyond a cell's 64 largest are 0.
+
+    Parameters
+    ----------
+    {adata}
+    features
+        The features' numbers. By default all.
+    rows
+        The positions of the cells. By default all.
+    {mod}
+    """
+    cells = Target.of(adata, mod).adata
+    fit, kept = Fit.of(cells), slice(None) if rows is None else rows
+    columns = np.arange(fit.n_features) if features is None else fit.check_features(list(features))
+    values = scores_of(cells)[kept][:, columns].toarray()
+    return pd.DataFrame(values, index=cells.obs_names[kept], columns=pd.Index(columns, name="feature"))
+
+
+@shared_parameters
+def activity(adata: Data, groupby: str, *, mod: str = "rna") -> pd.DataFrame:
+    """How active each feature is in each group of cells.
+
+    Parameters
+    ----------
+    {adata}
+    groupby
+        An `obs` column, such as the cell type.
+    {mod}
+
+    Returns
+    -------
+    For each `feature` and `group`, the group's `n_cells`, its mean `activation`, and the `share` of it where it fires.
+    """
+    target = Target.of(adata, mod)
+    Fit.of(target.adata)
+    scores, groups = scores_of(target.adata), target.labels(groupby)
+    names, n_features = groups.categories.to_numpy(object), scores.shape[1]
+    (means, sizes), (shares, _) = (
+        group_means(values, groups.codes, len(names)) for values in (scores, (scores != 0).astype(float))
+    )
+    table = {"feature": np.repeat(np.arange(n_features), len(names)), "group": np.tile(names, n_features)}
+    return pd.DataFrame(
+        table | {"n_cells": np.tile(sizes, n_features), "activation": means.T.ravel(), "share": shares.T.ravel()}
+    )
+
+
+@shared_parameters
+def embedding(adata: Data, basis: str | None = None, *, mod: str = "rna") -> pd.DataFrame:
+    """The RNA cells' places on an embedding that the object already has.
+
+    Parameters
+    ----------
+    {adata}
+    basis
+        Its `obsm` key, with or without `X_`: of the RNA, or else of the MuData around it. By default the first there is of
+        UMAP, t-SNE, the force-directed graph and PCA.
+    {mod}
+
+    Returns
+    -------
+    Its first two dimensions, named as in `UMAP1`. With no `basis` given and none found, the table has no columns.
+    """
+    target = Target.of(adata, mod)
+    cells = target.adata
+    for name in _BASES if basis is None else [basis]:
+        for holder, key in ((holder, key) for holder in (cells, target.data) for key in (f"X_{name}", name)):
+            if key in holder.obsm:
+                values = np.asarray(holder.obsm[key])
+                if values.ndim != 2 or values.shape[1] < 2:
+                    raise ValueError(f"obsm[{key!r}] is no embedding: it needs to be dense, with two columns or more.")
+                label = key.removeprefix("X_").upper()
+                table = pd.DataFrame(values[:, :2].astype(float), holder.obs_names, [f"{label}1", f"{label}2"])
+                return table if table.index.equals(cells.obs_names) else table.reindex(cells.obs_names)
+    if basis is not None:
+        raise unknown("embedding (basis=)", basis, dict.fromkeys([*cells.obsm, *target.data.obsm]))
+    return pd.DataFrame(index=cells.obs_names)

@@ -1,0 +1,85 @@
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scsteer._docs import shared_parameters
+from scsteer.data.fit import Fit
+from scsteer.data.results import Result, is_result
+from scsteer.data.target import Data, Target
+
+_PARTS = ["genes", "terms", "controls", "observed"]
+
+
+@shared_parameters
+def results(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
+    """The stored results, indexed by their key.
+
+    Parameters
+    ----------
+    {adata, mod}
+
+    Returns
+    -------
+    The `verb` that made each; whether it has `genes`, `terms`, `controls` and an `observed` comparison; and the `problem`
+    that keeps it from being read, such as a refit or a subset, which is empty where there is none.
+    """
+    target, rows = Target.of(adata, mod), {}
+    for key, entry in target.adata.uns.items():
+        if is_result(entry):
+            verb, problem = entry.get("params", {}).get("verb", ""), ""
+            try:
+                Result.read(target, key, screen=verb == "screen_features")
+            except ValueError as error:
+                problem = str(error)
+            rows[key] = [verb, *(entry.get(part) is not None for part in _PARTS), problem]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["verb", *_PARTS, "problem"]).rename_axis("key")
+
+
+@shared_parameters
+def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict[str, Any]:
+    """How the features or a result were made, as plain values that hold no file path.
+
+    Parameters
+    ----------
+    {adata}
+    key
+        A result's `key_added`. By default the features' own parameters are given, with the figures of their fit.
+    {mod}
+
+    Returns
+    -------
+    Always the `verb`, and the `model` with its `block` and `output`. A result that was compared with a measured contrast
+    has that call's parameters as `observed`.
+    """
+    target = Target.of(adata, mod)
+    if key is None:
+        return _plain(_of_fit(Fit.of(target.adata)))
+    entry = target.adata.uns.get(key)
+    result = Result.read(target, key, screen=is_result(entry) and entry["params"]["verb"] == "screen_features")
+    # The others are there for scanpy's plots alone.
+    params = {name: value for name, value in result.params.items() if name not in ("groupby", "use_raw", "layer")}
+    params["groupby"] = params.pop("group_key", None)
+    found = _plain(params)
+    if "observed" in result.entry:
+        found["observed"] = _plain(result["observed"]["params"])
+    return found
+
+
+def _of_fit(fit: Fit) -> dict[str, Any]:
+    model, sae = fit["model"], fit["sae"]
+    return {
+        "model": model["name"],
+        **{name: model[name] for name in ("block", "output", "gene_tokens", "fingerprint")},
+        "width": sae["decoder"].shape[1],
+        "n_features": fit.n_features,
+        "k": sae["k"],
+        "n_genes": len(fit.background),
+        **fit["params"],
+        **fit["fit"],
+        "version": fit["version"],
+    }
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.asarray(value).tolist() for name, value in values.items()}

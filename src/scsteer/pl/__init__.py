@@ -1,0 +1,1 @@
+"""Figures of the features and of stored results."""
