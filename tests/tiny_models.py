@@ -1,7 +1,9 @@
 """Small random Geneformer and scGPT checkpoints in the published layouts, and cells to run through them."""
 
+import copy
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -112,3 +114,105 @@ def trained_scvi(adata, setup=None, *, epochs=1, **options):
     model.is_trained = True
     model.module.eval()
     return model
+
+
+def tiny_cells(symbols, n_cells=48):
+    """Two kinds of cell from three donors, with the genes in another order than the model's and one cell empty."""
+    import anndata as ad
+    import pandas as pd
+
+    counts = random_counts(n_cells, len(symbols))
+    counts[0] += 1  # so that every gene is expressed, and has a row in the tables
+    counts[5] = 0
+    obs = {"kind": pd.Categorical(["a", "b"] * (n_cells // 2)), "donor": pd.Categorical(list("xyz") * (n_cells // 3))}
+    names = [f"cell{i}" for i in range(n_cells)]
+    return ad.AnnData(counts, pd.DataFrame(obs, index=names), pd.DataFrame(index=symbols[::-1]))
+
+
+def run_every_verb(adata, model, folder):
+    """Take `adata` through the verbs, and compare what they store with the model run by hand."""
+    import anndata as ad
+
+    import scsteer as ss
+    from scsteer.models.registry import as_backbone
+
+    backbone, genes = as_backbone(model), list(adata.var_names)
+    given = {} if backbone.source else {"model": model}
+    sets = {"first": genes[:20], "second": genes[20:40]}
+    ss.tl.check_model(adata, model)
+    ss.tl.learn_features(adata, model, n_features=16, k=4, gene_sets=sets)
+    ss.tl.annotate_features(adata, gene_sets=sets | {"third": genes[40:]})
+    feature = ss.get.features(adata)["n_cells"].idxmax()
+    adata.write_h5ad(folder / "features.h5ad")
+    adata = ad.read_h5ad(folder / "features.h5ad")
+
+    ss.tl.steer_feature(adata, feature, 3, groupby="kind", **given)
+    ss.tl.steer_feature(adata, feature, 3, batch_size=1, key_added="singly", **given)
+    change = adata.layers["steered"] - adata.layers["steered_baseline"]
+    assert np.abs(change).max() > 0.01
+    for layer in ("", "_baseline"):
+        np.testing.assert_allclose(adata.layers["singly" + layer], adata.layers["steered" + layer], atol=1e-4)
+    effects = ss.get.genes(adata, "singly").set_index("gene")["effect"]
+    np.testing.assert_allclose(effects[genes], change[adata.obs["singly_edit"] > 0].mean(0), atol=1e-4)
+    assert ss.get.summary(adata)["output"] == backbone.output
+
+    ss.tl.rank_genes(adata, method="wilcoxon", **given)
+    ss.tl.enrich(adata, "singly", gene_sets=sets)
+    ss.tl.test_specificity(adata, "singly", n_controls=4, **given)
+    assert ss.get.genes(adata, "singly")["pval_control"].between(0.2, 1).all()
+    ss.tl.compare_observed(adata, "kind", "a", "singly")
+    assert ss.get.stacked(adata, "singly").n_obs == 2 * (adata.obs["singly_edit"] > 0).sum()
+
+    ss.tl.sweep(adata, feature, [0.99, 1.01, 3], term="first", n_controls=0, **given)
+    swept = ss.get.genes(adata, "sweep").pivot(index="gene", columns="alpha", values="effect")
+    np.testing.assert_allclose(swept.loc[genes, 3], effects[genes], atol=1e-4)
+    ss.tl.screen_features(adata, genes=genes[:5], **given)
+    slope = (swept.iloc[:, 1] - swept.iloc[:, 0])[genes[:5]].mean() / 0.02 * (adata.obs["singly_edit"] > 0).mean()
+    assert ss.get.features(adata, key="screen").loc[feature, "effect"] == pytest.approx(slope, rel=0.1, abs=1e-4)
+    ss.tl.steer_towards(adata, "kind", "a", "b", max_features=3, key_added="towards", **given)
+    assert np.isfinite(ss.get.summary(adata, "towards")["gap_closed"])
+
+    ss.tl.save_features(adata, folder / "saved")
+    again = ad.AnnData(adata.X, adata.obs[["kind", "donor"]], adata.var[[]])
+    ss.tl.load_features(again, folder / "saved", gene_sets=sets, **given)
+    np.testing.assert_allclose(again.obsm["X_sae"].toarray(), adata.obsm["X_sae"].toarray(), atol=1e-5)
+    assert ss.tl.compare_features(adata, again).loc[feature, "match"] == feature
+    return adata
+
+
+def assert_padding_is_inert(model, symbols):
+    """With huge values on padding, the features, their genes and an edit are what they were, and it is not edited."""
+    import scsteer as ss
+
+    marked = []
+
+    class Poisoned(type(model)):
+        def encode(self, batch):
+            state = super().encode(batch)
+            return replace(state, hidden=state.hidden.masked_fill(state.padding[..., None], 1000))
+
+        def decoder(self, state, genes=None, touched=None):
+            decode = super().decoder(state, genes, touched)
+
+            def watched(rows, hidden):
+                marked.append(hidden.detach()[state.padding[rows]])
+                return decode(rows, hidden)
+
+            return watched
+
+    poisoned = copy.copy(model)
+    poisoned.__class__ = Poisoned
+    clean, dirty = tiny_cells(symbols), tiny_cells(symbols)
+    for adata, backbone in ((clean, model), (dirty, poisoned)):
+        ss.tl.learn_features(adata, backbone, n_features=16, k=4, gene_sets=None)
+        feature = ss.get.features(adata)["n_cells"].idxmax()
+        for mode in ("scale", "add", "set"):
+            ss.tl.steer_feature(adata, feature, 2, mode=mode, key_added=mode, model=backbone, n_controls=2)
+
+    np.testing.assert_array_equal(dirty.uns["scsteer"]["sae"]["decoder"], clean.uns["scsteer"]["sae"]["decoder"])
+    assert ss.get.features(dirty).equals(ss.get.features(clean))
+    assert dirty.uns["scsteer"]["fit"] == clean.uns["scsteer"]["fit"]
+    for mode in ("scale", "add", "set"):
+        np.testing.assert_allclose(dirty.layers[mode], clean.layers[mode], atol=1e-5)
+        np.testing.assert_allclose(dirty.obs[f"{mode}_edit"], clean.obs[f"{mode}_edit"], atol=1e-6)
+    assert torch.cat(marked).unique().tolist() == [1000]

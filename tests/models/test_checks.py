@@ -1,10 +1,14 @@
 from dataclasses import replace
+from pathlib import Path
 
+import anndata as ad
+import pandas as pd
 import pytest
 import torch
 from tiny_aido import write_checkpoint
-from tiny_models import as_batch, random_counts
+from tiny_models import as_batch, random_counts, tiny_cells
 
+import scsteer as ss
 from scsteer.models import AidoCell, Backbone, State
 from scsteer.models.checks import broken_promises, undeclared
 
@@ -145,3 +149,34 @@ def test_what_a_model_must_declare():
 def test_aido_cell_passes(tmp_path, block):
     model = AidoCell.from_pretrained(write_checkpoint(tmp_path, GENES)).cut(block)
     assert broken_promises(model, as_batch(COUNTS[:8])) == {}
+
+
+def test_the_verb_names_every_broken_promise_and_writes_nothing():
+    adata = ad.AnnData(COUNTS.numpy()[:, ::-1], var=pd.DataFrame(index=GENES[::-1]))
+    view = adata[:40]
+    ss.tl.check_model(view, Cells())
+    ss.tl.check_model(view, Tokens())
+    with pytest.raises(ValueError, match=r"cells breaks 2 .*\n- gradients: .*\n- gene alignment: "):
+        ss.tl.check_model(view, with_output(Cells, lambda out: out.detach()[:, SHUFFLE]))
+    with pytest.raises(ValueError, match="repeats 'GENE0'"):
+        ss.tl.check_model(view, changed(Cells, genes=["GENE0", *GENES]))
+    with pytest.raises(ValueError, match="such as 'OTHER0'"):
+        ss.tl.check_model(view, changed(Cells, genes=[f"OTHER{i}" for i in range(200)]))
+    assert view.is_view
+
+
+def test_the_local_model_passes():
+    adata = tiny_cells(GENES)
+    with pytest.raises((KeyError, ValueError), match="learn_features"):
+        ss.tl.check_model(adata, "local")
+    ss.tl.learn_features(adata, batch_key="donor", gene_sets=None)
+    for block in range(4):
+        ss.tl.check_model(adata, block=block)
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/own-model.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    genes = ss.get.genes(names["adata"]).set_index("gene")
+    assert (genes.loc[["ISG15", "IFIT1", "MX1"], "effect"] > 0).all()

@@ -9,8 +9,17 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from shared_files import shared
-from tiny_models import as_batch, random_counts, write_bert, write_geneformer
+from tiny_models import (
+    as_batch,
+    assert_padding_is_inert,
+    random_counts,
+    run_every_verb,
+    tiny_cells,
+    write_bert,
+    write_geneformer,
+)
 
+import scsteer as ss
 from scsteer.models import Geneformer
 from scsteer.models.checks import broken_promises
 from scsteer.models.registry import from_source
@@ -175,3 +184,17 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match=r"pip install 'scsteer\[geneformer\]'"):
         Geneformer.from_pretrained(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the usable range")
+def test_every_verb(folder, tmp_path):
+    adata = run_every_verb(tiny_cells(SYMBOLS), Geneformer.from_pretrained(folder), tmp_path)
+    with pytest.raises(ValueError, match="not expression"):
+        ss.tl.rank_genes(adata, method="deseq2", sample_key="donor")
+    assert "logfoldchange" not in ss.get.genes(adata, "singly")
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the usable range")
+def test_padding_reaches_nothing(tmp_path):
+    write_geneformer(tmp_path, SYMBOLS, version=1)
+    assert_padding_is_inert(Geneformer.from_pretrained(tmp_path), SYMBOLS)

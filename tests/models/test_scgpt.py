@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 from shared_files import shared
-from tiny_models import as_batch, random_counts, write_scgpt
+from tiny_models import as_batch, assert_padding_is_inert, random_counts, run_every_verb, tiny_cells, write_scgpt
 
+import scsteer as ss
 from scsteer.models import ScGPT
 from scsteer.models.checks import broken_promises
 from scsteer.models.registry import from_source
@@ -120,3 +121,16 @@ def test_the_models_import_with_torch_and_numpy_alone():
         "assert not {'anndata', 'pandas', 'scipy', 'scvi', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the usable range")
+def test_every_verb(folder, tmp_path):
+    adata = run_every_verb(tiny_cells(SYMBOLS), ScGPT.from_pretrained(folder), tmp_path)
+    with pytest.raises(ValueError, match="not expression"):
+        ss.tl.steer_feature(adata, 0, 2, de="deseq2", sample_key="donor")
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the usable range")
+def test_padding_reaches_nothing(tmp_path):
+    write_scgpt(tmp_path, SYMBOLS[:60])
+    assert_padding_is_inert(ScGPT.from_pretrained(tmp_path), SYMBOLS[:60])

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tiny_models import as_batch, random_counts, trained_scvi
+from tiny_models import as_batch, random_counts, run_every_verb, tiny_cells, trained_scvi
 
+import scsteer as ss
 from scsteer.models.backbone import LOG_EXPRESSION
 from scsteer.models.checks import broken_promises
 from scsteer.models.registry import as_backbone
@@ -107,3 +108,20 @@ def test_unusable_models_are_refused(adata):
     scvi.model.LinearSCVI.setup_anndata(adata)
     with pytest.raises(TypeError, match="not LinearSCVI"):
         as_backbone(scvi.model.LinearSCVI(adata))
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the usable range")
+def test_every_verb(tmp_path):
+    adata = tiny_cells([f"GENE{i}" for i in range(60)])
+    filled = adata[adata.X.sum(1) > 0].copy()
+    trained = trained_scvi(filled, {"batch_key": "donor"}, epochs=30)
+    adata = run_every_verb(adata, trained, tmp_path)
+
+    baseline = adata[filled.obs_names].layers["steered_baseline"]
+    np.testing.assert_allclose(baseline, expression_at_the_mean(trained), atol=1e-4)
+    ss.tl.rank_genes(adata, "singly", method="deseq2", sample_key="donor", model=trained)
+    assert ss.get.summary(adata, "singly")["method"] == "deseq2"
+    with pytest.raises(ValueError, match="model="):
+        ss.tl.steer_feature(adata, 0, 2)
+    with pytest.raises(ValueError, match="other weights"):
+        ss.tl.steer_feature(adata, 0, 2, model=trained_scvi(filled, {"batch_key": "donor"}))

@@ -111,7 +111,7 @@ def _shapes(trial: _Trial) -> None:
 
 
 def _determinism(trial: _Trial) -> None:
-    advice = "call eval(), use a distribution's mean, and draw any randomness from Batch.seeds"
+    advice = "turn dropout off, use a distribution's mean, and draw any randomness from Batch.seeds"
     again = trial.model.encode(trial.cells(trial.rows))
     alike = torch.equal(again.genes, trial.state.genes) and trial.same(again.hidden, trial.state.hidden)
     _require(alike, f"encode gives two states for the same cells; {advice}")
@@ -129,7 +129,7 @@ def _inputs_unchanged(trial: _Trial) -> None:
 
 
 def _batching(trial: _Trial) -> None:
-    advice = "mask padding, call eval() on batch norm, and take no statistic or random draw over the whole batch"
+    advice = "mask padding, and take no statistic or random draw over the whole batch"
     whole, detected = trial.state, (trial.batch.counts > 0).sum(1)
     for rows in (detected.argmin()[None], detected.argmax()[None], trial.rows.flip(0)[::2]):
         state, part = trial.model.encode(trial.cells(rows)), whole.take(rows)

@@ -48,7 +48,7 @@ class Geneformer(Backbone):
     output = "log score of Geneformer's masked-gene head, not expression"
     batch_size = 16
 
-    gene_ids: Tensor
+    gene_of_token: Tensor
     head_weight: Tensor
     head_bias: Tensor
 
@@ -75,8 +75,8 @@ class Geneformer(Backbone):
         self.embeddings, self.blocks, self.transform = bert.bert.embeddings, bert.bert.encoder.layer, head.transform
         self.register_buffer("head_weight", head.decoder.weight.detach()[self.token_of_gene])
         self.register_buffer("head_bias", head.decoder.bias.detach()[self.token_of_gene])
-        self.register_buffer("gene_ids", torch.full((len(tokens),), -1))
-        self.gene_ids[self.token_of_gene] = torch.arange(len(self.genes))
+        self.register_buffer("gene_of_token", torch.full((len(tokens),), -1))
+        self.gene_of_token[self.token_of_gene] = torch.arange(len(self.genes))
 
     @classmethod
     def from_pretrained(
@@ -140,7 +140,7 @@ class Geneformer(Backbone):
 
     def encode(self, batch: Batch) -> State:
         ids = self.tokenise(batch.counts)
-        genes, padding = self.gene_ids[ids], ids == self.pad
+        genes, padding = self.gene_of_token[ids], ids == self.pad
         hidden = self._run(self.blocks[: self.block + 1], self.embeddings(ids), padding)
         # After the last block only gene tokens are read, so an edit to <cls> or <eos> could change nothing.
         return State(hidden, genes, genes < 0 if self.block == self.n_blocks - 1 else padding)

@@ -30,7 +30,7 @@ class ScGPT(Backbone):
     name = "scGPT"
     species = "human"
     gene_tokens = True
-    output = "scGPT's expected bin if detected, not expression"
+    output = "bin that scGPT expects if the gene is detected, not expression"
     batch_size = 32
 
     queries: Tensor
