@@ -28,9 +28,17 @@ def feature_data(adata: Data, groupby: Sequence[str] | None, used: Sequence[str]
     return {
         "table": columns(table, "feature", *_SHOWN, "programmes", "follows", "proteins"),
         "terms": columns(terms, "feature", "term", "overlap", "size", "pval_adj"),
+        "enriched": _enriched(adata, mod),
         "activity": list(activity.items()),
         "embedding": _embedding(adata, mod),
     }
+
+
+def _enriched(adata: Data, mod: str) -> dict[str, list]:
+    """For the search, every enriched term of every feature, the best p-value first. A `term` is a place in `names`."""
+    table = get.feature_terms(adata, mod=mod).sort_values("pval_adj", kind="stable")
+    codes, names = pd.factorize(table["term"])
+    return {"names": names.tolist(), "term": codes.tolist(), "feature": table["feature"].tolist()}
 
 
 def _activity(adata: Data, groupby: str, mod: str) -> dict[str, list]:

@@ -33,7 +33,8 @@ def fit_methods(fit: dict[str, Any]) -> dict[str, Any]:
     if fit["gene_sets"] is not None:
         sentences.append(
             f"Each feature's genes were tested for enrichment in {fit['gene_sets']} gene sets against the "
-            f"{fit['n_genes']:,} genes that are modelled and expressed (one-sided Fisher test, Benjamini–Hochberg below 0.05)."
+            f"{fit['n_genes']:,} genes that are modelled and expressed (one-sided Fisher test, Benjamini–Hochberg "
+            "below 0.05)."
         )
     return {"methods": " ".join(sentences), "parameters": _listed(fit)}
 
@@ -46,7 +47,7 @@ def result_methods(params: dict[str, Any], facts: dict[str, Any]) -> dict[str, A
         ]
     else:
         sentences = [*_search(facts), _edit(params, facts), *_statistics(params, facts), *_comparison(params)]
-    searched = {name: facts[name] for name in ("source", "target", "objective") if name in facts}
+    searched: dict[str, Any] = {name: facts[name] for name in ("source", "target", "objective") if name in facts}
     if searched:
         searched["source and target of"] = facts["groupby"]
     return {"methods": " ".join(sentences), "parameters": _listed(params | searched)}
@@ -62,8 +63,9 @@ def _search(facts: dict[str, Any]) -> list[str]:
     if "source" not in facts:
         return []
     return [
-        f"Features and strengths that move {_text(facts['source'])} to {_text(facts['target'])} ({facts['groupby']}) were "
-        f"found by minimising the {facts['objective']} distance, and scored on {facts['n_held_out']:,} held-out cells."
+        f"Features and strengths that move {_text(facts['source'])} to {_text(facts['target'])} ({facts['groupby']}) "
+        f"were found by minimising the {facts['objective']} distance, and scored on {facts['n_held_out']:,} held-out "
+        "cells."
     ]
 
 
@@ -71,8 +73,8 @@ def _edit(params: dict[str, Any], facts: dict[str, Any]) -> str:
     features = f"feature{'s' * (len(facts['features']) > 1)} {_text(facts['features'])}"
     tokens = f" on the tokens of {_text(params['at_genes'])}" if params["at_genes"] else ""
     return (
-        f"The activation of {features} was {_EDITS[params['mode']]} (α = {_text(facts['alphas'])}){tokens}, which reached "
-        f"{facts['n_reached']:,} of {facts['n_cells']:,} chosen cells, and the model ({model_name(params)}) was run on."
+        f"The activation of {features} was {_EDITS[params['mode']]} (α = {_text(facts['alphas'])}){tokens}, which "
+        f"reached {facts['n_reached']:,} of {facts['n_cells']:,} chosen cells ({model_name(params)})."
     )
 
 
@@ -83,9 +85,12 @@ def _statistics(params: dict[str, Any], facts: dict[str, Any]) -> list[str]:
     units = f"samples ({params['sample_key']})" if by_sample else "cells"
     within = f", within each group of {params['groupby']}" if params["groupby"] is not None else ""
     sentences = [
-        f"Its output ({params['output']}) was compared with its own unsteered output by {_TESTS[params['method']]} over "
-        f"{units}{within}. Genes were called at Bonferroni below 0.05 and |effect| ≥ {params['min_effect']:g}."
+        f"The model's output ({params['output']}) was compared with its own unsteered output by "
+        f"{_TESTS[params['method']]} over {units}{within}. Genes were called at Bonferroni below 0.05 and "
+        f"|effect| ≥ {params['min_effect']:g}."
     ]
+    if params.get("cells_sampled"):
+        sentences.append("The test ran on a sample of the cells, and the effects are of all.")
     if params.get("gene_sets") is not None:
         tested = (
             f"The top {params['n_genes']} genes of each direction were tested for enrichment (one-sided Fisher test)"
@@ -113,7 +118,7 @@ def _listed(params: dict[str, Any]) -> list[tuple[str, str]]:
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name}: {_text(part)}" for name, part in value.items())
+        return ", ".join(f"{name}: {_text(part)}" for name, part in sorted(value.items()))
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -10,6 +10,7 @@ from scsteer._report._methods import result_methods
 from scsteer._report._tables import columns, numbers
 from scsteer.data.target import Data
 from scsteer.pl._view import View, rows_of, strongest
+from scsteer.stats.differential import control_pvalues
 
 _GENES, _TERMS, _CURVES, _SCREENED, _OBSERVED = 12, 10, 5, 20, 300
 _SCORES = ("fraction_closer", "gap_closed", "gap_closed_mean_difference", "distance", "symmetry", "pval_control")
@@ -26,7 +27,7 @@ def result_data(adata: Data, key: str, has: pd.Series, mod: str) -> dict[str, An
     data = {
         "key": key,
         "verb": has["verb"],
-        "title": view.edit,
+        "title": view.edit + (f" over {len(facts['alphas'])} alphas" if view.is_sweep else ""),
         "by": [name for name in by if name is not None],
         "facts": {name: facts[name] for name in (*_FACTS, "output", "n_held_out") if name in facts}
         | {name: numbers([facts[name]])[0] for name in _SCORES if name in facts},
@@ -40,7 +41,7 @@ def result_data(adata: Data, key: str, has: pd.Series, mod: str) -> dict[str, An
         data["groups"] = columns(groups, *groups)
     if has["genes"]:
         data |= _tables(view)
-    if has["controls"]:
+    if has["genes"] and has["controls"]:
         data["controls"] = _controls(view, data["group"])
     if has["observed"]:
         data["observed"] = _observed(view)
@@ -66,12 +67,13 @@ def _some(genes: list[str]) -> str:
 
 
 def _tables(view: View) -> dict[str, Any]:
-    """For each alpha and group the counts and the leading genes and terms, and for a sweep the leading genes' curves."""
+    """For each alpha and group the counts and the leading genes and terms; for a sweep, those genes' curves."""
     genes, labels = view.genes, [name for name in ("alpha", "group") if name in view.genes]
     # Each condition is a run of rows that has every gene once.
     size = len(genes) // (len(genes[labels].drop_duplicates()) if labels else 1)
     parts = [genes.iloc[start : start + size] for start in range(0, len(genes), size)]
-    conditions, leaders, curves = [], [], []
+    conditions, curves = [], []
+    leaders: list[pd.DataFrame] = []
     for part in parts:
         signs = np.sign(part["effect"].to_numpy()) * part["significant"].to_numpy()
         counts = {"n_up": (signs > 0).sum(), "n_down": (signs < 0).sum()}
@@ -111,7 +113,7 @@ def _controls(view: View, group: str | None) -> list[dict[str, Any]]:
     for name, query in subjects.items():
         table = get.controls(view.adata, view.key, mod=view.mod, **query)
         effects = table["effect"].to_numpy().reshape(table["real"].sum(), -1)
-        pvals = (np.abs(effects) >= np.abs(effects[:, :1])).mean(1)
+        pvals = control_pvalues(effects.T)
         nulls = _labelled(table[table["real"]].assign(pval=pvals), "effect", "pval")
         nulls["random"] = [numbers(row[1:].tolist()) for row in effects]
         found.append({"name": name, "expected": name == expected, "nulls": nulls})
@@ -119,10 +121,13 @@ def _controls(view: View, group: str | None) -> list[dict[str, Any]]:
 
 
 def _observed(view: View) -> dict[str, Any]:
-    """Each group's correlation over all genes, and the genes that change most, in either the model or the data."""
+    """Each group's correlation over all genes, the genes that change most, and the box that holds the rest."""
     genes, groups = (get.observed(view.adata, view.key, table=name, mod=view.mod) for name in ("genes", "groups"))
     changes = genes[["predicted", "observed"]].abs().groupby(genes["group"]).rank(ascending=False, method="first")
+    drawn = changes.min(axis=1) <= _OBSERVED
+    rest = genes[~drawn].groupby("group")[["observed", "predicted"]].agg(["min", "max"])
+    groups = groups.join(rest.set_axis(["left", "right", "bottom", "top"], axis=1), on="group")
     return {
-        "groups": columns(groups, "group", "correlation"),
-        "genes": columns(genes[changes.min(axis=1) <= _OBSERVED], "group", "gene", "predicted", "observed"),
+        "groups": columns(groups, *groups),
+        "genes": columns(genes[drawn], "group", "gene", "predicted", "observed"),
     }

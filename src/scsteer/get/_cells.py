@@ -70,8 +70,8 @@ def embedding(adata: Data, basis: str | None = None, *, mod: str = "rna") -> pd.
     ----------
     {adata}
     basis
-        Its `obsm` key, with or without `X_`: of the RNA, or else of the MuData around it. By default the first there is of
-        UMAP, t-SNE, the force-directed graph and PCA.
+        Its `obsm` key, with or without `X_`: of the RNA, or else of the MuData around it. By default the first
+        there is of UMAP, t-SNE, the force-directed graph and PCA.
     {mod}
 
     Returns

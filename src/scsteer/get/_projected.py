@@ -8,6 +8,7 @@ from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.get._cells import embedding
 from scsteer.stats.sampling import at_most
+from scsteer.workflow.arguments import whole_number
 
 if TYPE_CHECKING:
     from scsteer.workflow.layers import StoredLayers
@@ -28,8 +29,9 @@ def projected(
     """Roughly where the steered cells move on an embedding that the object already has.
 
     The embedding is not redone. A cell moves as the mean place of its nearest real cells does: those whose unsteered
-    output is nearest to its own, before and after the edit, among up to 5,000 cells and in their 2,000 most variable genes.
-    So a move towards a state that no real cell has cannot show, and a cell whose neighbours are split lands between them.
+    output is nearest to its own, before and after the edit, among up to 5,000 cells and in their 2,000 most variable
+    genes. So a move towards a state that no real cell has cannot show, and a cell whose neighbours are split lands
+    between them.
 
     Parameters
     ----------
@@ -46,7 +48,6 @@ def projected(
     -------
     For each of those cells its `row` in the object, its place `x` and `y`, and its move `dx` and `dy`.
     """
-    from scsteer.workflow.arguments import whole_number
     from scsteer.workflow.layers import StoredLayers
 
     target = Target.of(adata, mod)

@@ -21,8 +21,8 @@ def results(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
 
     Returns
     -------
-    The `verb` that made each; whether it has `genes`, `terms`, `controls` and an `observed` comparison; and the `problem`
-    that keeps it from being read, such as a refit or a subset, which is empty where there is none.
+    The `verb` that made each; whether it has `genes`, `terms`, `controls` and an `observed` comparison; and the
+    `problem` that keeps it from being read, such as a refit or a subset, which is empty where there is none.
     """
     target, rows = Target.of(adata, mod), {}
     for key, entry in target.adata.uns.items():
@@ -49,8 +49,8 @@ def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict
 
     Returns
     -------
-    Always the `verb`, and the `model` with its `block` and `output`. A result that was compared with a measured contrast
-    has that call's parameters as `observed`.
+    Always the `verb`, and the `model` with its `block` and `output`. `gene_sets` is None where no enrichment
+    ran. A result that was compared with a measured contrast has that call's parameters as `observed`.
     """
     target = Target.of(adata, mod)
     if key is None:
@@ -60,6 +60,8 @@ def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict
     # The others are there for scanpy's plots alone.
     params = {name: value for name, value in result.params.items() if name not in ("groupby", "use_raw", "layer")}
     params["groupby"] = params.pop("group_key", None)
+    if "gene_sets" in params and result["terms"] is None:
+        params["gene_sets"] = None
     found = _plain(params)
     if "observed" in result.entry:
         found["observed"] = _plain(result["observed"]["params"])
@@ -76,6 +78,7 @@ def _of_fit(fit: Fit) -> dict[str, Any]:
         "k": sae["k"],
         "n_genes": len(fit.background),
         **fit["params"],
+        "gene_sets": None if fit.terms is None else fit["params"]["gene_sets"],
         **fit["fit"],
         "version": fit["version"],
     }

@@ -13,6 +13,9 @@ from scsteer._messages import unknown
 from scsteer.data.target import Data
 from scsteer.stats.sweep import NEUTRAL
 
+SPECIFIC = 0.05
+"""The control p at which an effect is said to beat the random directions."""
+
 
 def model_name(params: Mapping[str, Any]) -> str:
     name = "local model" if params["model"] == "local" else params["model"]
@@ -50,6 +53,10 @@ class View:
         """The distinct enriched terms, or None for a result without gene sets."""
         has_terms = get.results(self.adata, mod=self.mod).loc[self.key, "terms"]
         return get.terms(self.adata, self.key, distinct=True, mod=self.mod) if has_terms else None
+
+    @property
+    def model(self) -> str:
+        return model_name(self.params)
 
     @property
     def is_sweep(self) -> bool:

@@ -17,7 +17,7 @@ function ticks([low, high], most) {
 
 /** Axes around what `draw(x, y)` returns, where x and y turn values into positions. */
 function chart({ width = 300, height = 190, right = 12, xs, ys, xLabel, yLabel, name }, draw) {
-  const [left, top, bottom] = [52, 8, height - 36];
+  const [left, top, bottom] = [58, 8, height - 36];
   const [x, y] = [linear(xs, left, width - right), linear(ys, bottom, top)];
   const centred = { "text-anchor": "middle" };
   return svg(
@@ -73,11 +73,12 @@ function curveChart(points, usable, alpha, probe) {
   });
 }
 
-function observedChart(genes) {
+function observedChart(genes, { left, right, bottom, top }) {
   const [xs, ys] = ["observed", "predicted"].map((name) => extent([0, ...genes.map((gene) => gene[name])]));
-  return chart({ width: 250, xs, ys, xLabel: "Measured change", yLabel: "Predicted effect" }, (x, y) =>
+  return chart({ width: 250, xs, ys, xLabel: "Measured change", yLabel: "Predicted effect" }, (x, y) => [
+    left != null && svg("rect", { class: "rest", x: x(left), width: x(right) - x(left), y: y(top), height: y(bottom) - y(top) }),
     genes.map((g) => svg("circle", { cx: x(g.observed), cy: y(g.predicted), r: 2 }, svg("title", {}, g.gene))),
-  );
+  ]);
 }
 
 /** All cells in grey, and on top the `active` ones, darker for a higher `level`. */

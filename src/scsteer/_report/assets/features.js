@@ -1,6 +1,6 @@
 // The feature table, a page of rows at a time, and the chosen feature's card.
 
-const PAGE = 25;
+const PAGE = 20;
 const flagsOf = (row) =>
   [row.n_cells === 0 && "dead", row.polysemantic && "polysemantic", row.follows && "technical"].filter(Boolean).join(", ");
 
@@ -8,12 +8,19 @@ const flagsOf = (row) =>
 const FEATURE_COLUMNS = [
   ["Feature", (row) => row.feature, true, (row) => row.feature],
   ["Best term", (row) => row.term, false, (row) => row.term.toLowerCase() || null],
-  ["Genes", (row) => row.genes.split(",", 8).join(", "), false, (row) => row.genes.toLowerCase() || null],
+  ["Genes", (row) => row.genes.split(",", 4).join(", "), false, (row) => row.genes.toLowerCase() || null],
   ["Adj. p", (row) => format.pval(row.pval_adj), true, (row) => row.pval_adj],
   ["Cells", (row) => format.count(row.n_cells), true, (row) => row.n_cells, true],
   ["Component", (row) => (row.component < 0 ? "" : row.component), true, (row) => (row.component < 0 ? null : row.component)],
   ["Flags", flagsOf, false, (row) => flagsOf(row) || null],
 ];
+
+/** Rows with no value come last in either direction. */
+function sortedBy(rows, value, descending = false) {
+  const keyed = rows.map((row) => [value(row), row]);
+  keyed.sort(([a], [b]) => (a == null) - (b == null) || (descending ? -1 : 1) * ((a > b) - (a < b)));
+  return keyed.map(([, row]) => row);
+}
 
 /** For a table of columns, a function from a feature to its rows. */
 function rowsByFeature(columns) {
@@ -23,47 +30,56 @@ function rowsByFeature(columns) {
 }
 
 class FeatureBrowser {
-  constructor(data) {
+  constructor(data, firstCard) {
     this.features = records(data.table);
+    this.enriched = data.enriched;
     this.termsOf = rowsByFeature(data.terms);
     this.activity = data.activity.map(([name, columns]) => [name, rowsByFeature(columns)]);
     this.embedding = data.embedding && { ...data.embedding, activeOf: rowsByFeature(data.embedding.active) };
-    for (const row of this.features) {
-      const terms = this.termsOf(row.feature).map((found) => found.term);
+    // Each term's best feature comes before any term's second, so that the first page shows different things.
+    const seen = new Map();
+    for (const [place, row] of sortedBy(this.features, (row) => row.pval_adj).entries()) {
+      seen.set(row.term, (seen.get(row.term) ?? 0) + 1);
+      row.rank = row.term ? seen.get(row.term) + place / this.features.length : null;
       row.geneText = `,${row.genes},`.toLowerCase();
-      row.text = [...terms, row.programmes, row.proteins, flagsOf(row)].join("\n").toLowerCase();
     }
-    this.order = { column: 3, descending: false };
-    byId("search").addEventListener("input", () => this.list(true));
+    this.order = null;
+    byId("search").addEventListener("input", () => this.search());
     byId("previous").addEventListener("click", () => this.show(this.page - 1));
     byId("next").addEventListener("click", () => this.show(this.page + 1));
-    this.list(true);
+    this.search();
+    if (firstCard != null) this.choose(firstCard);
   }
 
-  /** A number finds its feature, and a whole gene name those that have it. Other text may be part of a gene or a term. */
-  matches() {
-    const query = byId("search").value.trim().toLowerCase();
-    const searches = [
-      (row) => String(row.feature) === query,
-      (row) => query && row.geneText.includes(`,${query},`),
-      (row) => row.text.includes(query) || row.geneText.includes(query),
-    ];
-    return searches.map((search) => this.features.filter(search)).find((found) => found.length) ?? [];
+  /** Best first: the feature of that number, else those with that gene, else those with the text in a term, gene or flag. */
+  matches(query) {
+    if (!query) return sortedBy(this.features, (row) => row.rank);
+    if (/^\d+$/.test(query) && this.features[Number(query)]) return [this.features[Number(query)]];
+    const withGene = this.features.filter((row) => row.geneText.includes(`,${query},`));
+    if (withGene.length) return sortedBy(withGene, (row) => row.geneText.split(",").indexOf(query));
+    const { names, term, feature } = this.enriched;
+    const named = names.map((name) => name.toLowerCase().includes(query));
+    const byTerm = feature.filter((_, i) => named[term[i]]).map((number) => this.features[number]);
+    const byRest = this.features.filter((row) => [row.geneText, row.proteins, flagsOf(row)].join().toLowerCase().includes(query));
+    return [...new Set([...byTerm, ...byRest])];
   }
 
-  list(chooseFirst) {
-    const [value, sign] = [FEATURE_COLUMNS[this.order.column][3], this.order.descending ? -1 : 1];
-    const keyed = this.matches().map((row) => [value(row), row]);
-    keyed.sort(([a], [b]) => (a == null) - (b == null) || sign * ((a > b) - (a < b)));
-    this.rows = keyed.map(([, row]) => row);
-    if (chooseFirst && this.rows.length) this.choose(this.rows[0].feature);
+  search() {
+    this.found = this.matches(byId("search").value.trim().toLowerCase());
+    this.list();
+    if (this.rows.length) this.choose(this.rows[0].feature);
+  }
+
+  list() {
+    const { column, descending } = this.order ?? {};
+    this.rows = this.order ? sortedBy(this.found, FEATURE_COLUMNS[column][3], descending) : this.found;
     this.show(0);
   }
 
   sort(column) {
-    const descending = column === this.order.column ? !this.order.descending : Boolean(FEATURE_COLUMNS[column][4]);
+    const descending = column === this.order?.column ? !this.order.descending : Boolean(FEATURE_COLUMNS[column][4]);
     this.order = { column, descending };
-    this.list(false);
+    this.list();
     byId("feature-table").querySelectorAll("th button")[column].focus();
   }
 
@@ -82,7 +98,7 @@ class FeatureBrowser {
       click: () => this.choose(feature),
       keydown: (event) => event.key === "Enter" && this.choose(feature),
     }));
-    drawn.querySelectorAll("th")[this.order.column].ariaSort = this.order.descending ? "descending" : "ascending";
+    if (this.order) drawn.querySelectorAll("th")[this.order.column].ariaSort = this.order.descending ? "descending" : "ascending";
     refill(byId("feature-table"), drawn);
     byId("count").textContent = total ? `${first + 1}–${first + shown.length} of ${format.count(total)}` : "No feature matches";
     byId("previous").disabled = page === 0;
@@ -101,7 +117,7 @@ class FeatureBrowser {
   link(feature) {
     const open = () => {
       byId("search").value = feature;
-      this.list(true);
+      this.search();
     };
     return html("a", { href: "#features", click: open }, feature);
   }

@@ -2,7 +2,7 @@
 
 const packed = Uint8Array.from(atob(byId("data").textContent), (letter) => letter.charCodeAt(0));
 const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-const browser = new FeatureBrowser(data.features);
+const browser = new FeatureBrowser(data.features, data.results.find((result) => result.facts)?.facts.features[0]);
 
 function methods(heading, { methods: paragraph, parameters }) {
   const columns = [["Parameter", ([name]) => name], ["Value", ([, value]) => value]];
@@ -13,7 +13,7 @@ function methods(heading, { methods: paragraph, parameters }) {
 }
 
 const stored = data.results.length;
-refill(byId("overview"), `${format.count(browser.features.length)} features of the `, html("strong", {}, data.model), ". ",
+refill(byId("overview"), `${format.count(browser.features.length)} features (`, html("strong", {}, data.model), "). ",
   stored ? `${stored} stored result${stored > 1 ? "s" : ""}.` : "Nothing has been steered yet: choose a feature below, and run ss.tl.steer_feature.");
 byId("local").hidden = !data.fit.local;
 refill(byId("skipped"), data.skipped.map((problem) => html("p", { class: "warning" }, `Skipped. ${problem}`)));

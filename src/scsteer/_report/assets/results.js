@@ -8,7 +8,7 @@ const CONTROL_COLUMN = [
 ];
 const GENE_COLUMNS = [
   ["Gene", (row) => row.gene],
-  ["Effect", (row) => format.number(row.effect), true],
+  ["Effect", (row) => row.effect.toPrecision(3), true],
   ["Adj. p", (row) => format.pval(row.pval_adj), true],
 ];
 const GROUP_COLUMNS = {
@@ -31,7 +31,7 @@ function resultSection(result, id, browser) {
     { id },
     heading,
     headline(result, browser),
-    result.groups && html("details", {}, html("summary", {}, "All groups"), table(records(result.groups), groupColumns)),
+    result.groups && html("details", { open: result.groups.group.length <= 12 ? "" : null }, html("summary", {}, "The groups"), table(records(result.groups), groupColumns)),
     result.conditions ? explorer(result) : note("No genes were tested: run ss.tl.rank_genes."),
     result.observed && observedCharts(result.observed),
   );
@@ -51,7 +51,7 @@ function screenTables(result, browser) {
   ];
 }
 
-function headline({ facts, verb }, browser) {
+function headline({ facts, verb, groups }, browser) {
   const reach = `The edit reached ${format.count(facts.n_reached)} of ${format.count(facts.n_cells)} chosen cells. `;
   const strength = (i) => (verb === "sweep" || facts.features.length === 1 ? "" : ` (α = ${format.number(facts.alphas[i])})`);
   const features = facts.features.map((feature, i) => [i > 0 && ", ", browser.link(feature), strength(i)]);
@@ -59,8 +59,8 @@ function headline({ facts, verb }, browser) {
   return [
     html("p", {}, reach, facts.features.length > 1 ? "Features " : "Its card: feature ", features, "."),
     verb === "sweep" &&
-      html("p", {}, `Verdict on “${facts.term}”: `, html("strong", {}, facts.behaviour), ". ",
-        facts.pval_control != null && `Control p = ${format.pval(facts.pval_control)}. `,
+      html("p", {}, `Verdict on “${facts.term}”${groups ? ", over all groups" : ""}: `, html("strong", {}, facts.behaviour), ". ",
+        facts.pval_control != null && `${groups ? "The largest control p is" : "Control p ="} ${format.pval(facts.pval_control)}. `,
         facts.symmetry != null && `Symmetry ${format.fixed(facts.symmetry)}. `,
         usable.length ? `Usable from α = ${format.number(usable[0])} to ${format.number(usable.at(-1))}.` : "No α is usable."),
     verb === "steer_towards" && facts.n_held_out != null &&
@@ -139,7 +139,7 @@ function controlCharts(result, here) {
       html("div", { class: "control" },
         html("p", {}, `${name}: `, html("strong", {}, `control p = ${format.pval(found.pval)}`)),
         nullChart(found),
-        note(expected ? "Named before the result was seen." : "Picked for leading the result, so its p flatters it."))));
+        note(expected ? "The term that this feature was expected to move." : "Picked for leading the result, so its p flatters it."))));
   const controlled = [...new Set(result.controls[0].nulls.alpha)].map(format.number).join(", ");
   return [
     html("h3", {}, "Against chance"),
@@ -151,13 +151,13 @@ function controlCharts(result, here) {
 
 function observedCharts(observed) {
   const [groups, genes] = [records(observed.groups), records(observed.genes)];
-  const panel = ({ group, correlation }) =>
+  const panel = ({ group, correlation, ...rest }) =>
     html("div", {},
       html("p", {}, groups.length > 1 || group !== "steered" ? `${group}: ` : null, html("strong", {}, `r = ${format.fixed(correlation) || "none"}`)),
-      observedChart(genes.filter((row) => row.group === group)));
+      observedChart(genes.filter((row) => row.group === group), rest));
   return [
     html("h3", {}, "Against the measured contrast"),
-    note("The genes that change most are drawn; r is over all. A model that was fitted to both conditions has seen the answer, ",
+    note("The genes that change most are dots, and the rest lie in the box; r is over all. A model that was fitted to both conditions has seen the answer, ",
       "so agreement then shows that the edit describes the response, not that it predicts it."),
     html("div", { class: "multiples observed" }, groups.map(panel)),
   ];

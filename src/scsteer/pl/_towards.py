@@ -1,0 +1,67 @@
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from scsteer import get
+from scsteer.data.target import Data
+from scsteer.pl._canvas import DOWN, GREY, INK, SMALL, UP, Canvas, Panels, bars, plot_parameters
+from scsteer.pl._view import View
+
+_SCORES = {
+    "gap_closed": "Gap closed\nby these\nfeatures",
+    "gap_closed_mean_difference": "Gap closed by\nthe plain mean\ndifference",
+    "fraction_closer": "Cells that\nend nearer",
+}
+
+
+@plot_parameters
+def towards(
+    adata: Data, key: str = "steered", *, mod: str = "rna", ax: Panels = None, show: bool | None = None
+) -> list[Axes] | None:
+    """The features and alphas that :func:`~scsteer.tl.steer_towards` found, and their score on held-out cells.
+
+    Parameters
+    ----------
+    {adata, key, mod}
+    [ax]
+    [show]
+    """
+    stored = get.results(adata, mod=mod)
+    if key not in stored.index or "gap_closed" not in (view := View.of(adata, key, mod)).summary:
+        others = stored.index[(stored["verb"] == "steer_towards") & (stored.index != key)].tolist()
+        hint = f", or pass key= one of {others}" if others else ""
+        raise ValueError(f"There is no combination {key!r}: run ss.tl.steer_towards first{hint}.")
+    facts = view.summary
+    features = get.features(adata, mod=mod).loc[facts["features"]].assign(alpha=facts["alphas"])
+    features = features.sort_values("alpha", ascending=False)
+    names = [
+        f"{number}: {term or ', '.join(genes.split(',')[:3])}"
+        for number, term, genes in features[["term", "genes"]].itertuples()
+    ]
+
+    rows = max(len(names), 9)
+    canvas = Canvas(ax, (9.2, 1.4 + 0.2 * rows), 2, width_ratios=(1, 1))
+    left, right = canvas.axes
+    changes = features["alpha"].to_numpy() - view.neutral
+    for bar in bars(left, names, changes, np.where(changes > 0, UP, DOWN), width=48, lines=1, rows=6):
+        bar.set_x(view.neutral)
+    left.axvline(view.neutral, color=INK, linewidth=0.5)
+    left.relim()
+    left.use_sticky_edges = False
+    left.autoscale(axis="x")
+    left.set(title="Features, with their best term or genes", xlabel=f"α ({facts['mode']})")
+
+    scores = [facts[name] for name in _SCORES]
+    drawn = right.bar(list(_SCORES.values()), scores, width=0.6, color=[INK, GREY, INK])
+    right.bar_label(drawn, [f"{score:.0%}" for score in scores], padding=2, size=SMALL)
+    lowest = min(scores)
+    right.set(title=f"{facts['n_held_out']:,} held-out cells", ylim=(1.1 * lowest - 0.1 if lowest < 0 else 0, 1.1))
+    right.yaxis.set_major_formatter(PercentFormatter(1))
+    note = (
+        "The gap is between the mean outputs of source and target. The plain difference shifts the whole hidden state."
+    )
+    if not facts["usable"]:
+        note += (
+            f" Outside the usable range: the steered cells are {facts['distance']:.1f} times as far from real cells."
+        )
+    return canvas.finish(view.edit, view.model, note, show=show)

@@ -1,0 +1,104 @@
+import base64
+import gzip
+import json
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import scsteer as ss
+
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="session")
+def results(planted_fit, feature):
+    """One result of each kind."""
+    adata = planted_fit.copy()
+    adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(adata.n_obs, 2))
+    ss.tl.sweep(adata, feature, [-40, -2, 0, 1, 2, 10 / 3], groupby="cell_type")
+    ss.tl.steer_feature(adata, feature, 2, out=None)
+    ss.tl.compare_observed(adata, "condition", "control")
+    ss.tl.screen_features(adata, term="alpha programme")
+    ss.tl.steer_towards(adata, "condition", "control", "treated", max_features=3, n_controls=0, key_added="towards")
+    ss.tl.steer_feature(adata, feature, 1, gene_sets=None, out=None, key_added="nothing")
+    ss.tl.steer_feature(adata, feature, 2, de=None, out=None, key_added="untested")
+    return adata
+
+
+@pytest.fixture(scope="session")
+def large(planted_fit, feature):
+    """A real sweep of 11 alphas in 12 groups, and around it a made-up fit of the study's size.
+
+    Each of 5,120 features has 100 of 19,264 genes and 40 of 6,000 terms, at random, which packs worse than real.
+    """
+    adata, rng, n = planted_fit.copy(), np.random.default_rng(0), 5120
+    adata.obs["type"] = pd.Categorical(rng.integers(12, size=adata.n_obs))
+    adata.obsm["X_umap"] = rng.normal(size=(adata.n_obs, 2))
+    ss.tl.sweep(adata, feature, mode="add", groupby="type")
+
+    def words(count, length):
+        return np.array(
+            ["".join(row) for row in rng.choice(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"), (count, length))], object
+        )
+
+    fit, genes, names = adata.uns["scsteer"], words(19_264, 7), words(6000, 45)
+    terms = pd.DataFrame({"feature": np.repeat(np.arange(n), 40), "term": rng.integers(6000, size=40 * n)})
+    pvals = np.sort(10 ** rng.uniform(-40, -2, (n, 40)))
+    fit["feature_terms"] = terms.assign(
+        overlap=9, size=rng.integers(9, 500, len(terms)), pval=0, pval_adj=pvals.ravel()
+    )
+    fit["gene_sets"] |= {"ids": names, "names": names, "starts": 30 * np.arange(6001)}
+    fit["gene_sets"]["genes"] = rng.integers(adata.n_vars, size=30 * 6000)
+    fit["feature_genes"]["own"] = rng.integers(adata.n_vars, size=(n, 100))
+    fit["sae"]["typical"] = np.ones(n)
+    table = fit["features"].sample(n, replace=True, random_state=0).set_axis(pd.RangeIndex(n, name="feature"))
+    own = [",".join(row) for row in rng.choice(genes, (n, 100))]
+    fit["features"] = table.assign(genes=own, term=names[terms["term"][::40]], pval_adj=pvals[:, 0])
+    adata.obsm["X_sae"] = sparse.random(adata.n_obs, n, 64 / n, "csr", random_state=0)
+    return adata
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Write a report, and return its text and its unpacked data."""
+
+    def write(adata, **options):
+        ss.report(adata, tmp_path / "report.html", **options)
+        text = (tmp_path / "report.html").read_text(encoding="utf-8")
+        packed = re.search(r'<script id="data"[^>]*>([^<]*)<', text)[1]
+        return text, json.loads(gzip.decompress(base64.b64decode(packed)))
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="the browser tests need playwright")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("the browser tests need chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Write a report and open it as a file. The test fails if the page logs an error or asks for anything else."""
+    page, file, complaints = browser.new_page(), tmp_path / "report.html", []
+    page.on("pageerror", complaints.append)
+    page.on("console", complaints.append)
+    page.on("request", lambda request: request.url == file.as_uri() or complaints.append(request.url))
+
+    def open_report(adata, **options):
+        ss.report(adata, file, **options)
+        page.goto(file.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield open_report
+    page.close()
+    assert not complaints
