@@ -1,0 +1,137 @@
+"""The subcommands. Each checks, computes, writes its files, and only then prints."""
+
+import shutil
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+import scsteer as ss
+from scsteer._messages import logger, unknown
+from scsteer.cli._demo import demo
+from scsteer.cli._findings import best_terms, log_outcome
+from scsteer.cli._inputs import is_mudata
+from scsteer.cli._job import Job, started
+from scsteer.cli._outputs import Folder, print_table, summary_of, write_all, write_data, write_json, write_table
+from scsteer.stats.sweep import NEUTRAL
+
+
+def run(args: Namespace) -> None:
+    folder = Folder(args.output, ("steered", "sweep"), mudata=is_mudata(args.input))
+    alphas = sorted(set(args.alpha))
+    alpha = min(alphas, key=lambda alpha: (alpha == NEUTRAL[args.mode], abs(alpha - 2), -alpha))
+    keys = ["steered", "sweep"] if len(alphas) > 1 else ["steered"]
+    with started(args, folder.paths) as job:
+        if job.has_features and not args.relearn and args.load_features is None:
+            job.reuse()
+        else:
+            job.learn(one_term="sweep" in keys)
+        features = job.features()
+        if "sweep" in keys:
+            ss.tl.sweep(job.data, features, alphas, term=args.term, **job.editing)
+        ss.tl.steer_feature(job.data, features, alpha, out=job.out, **job.editing)
+    for key in keys:
+        log_outcome(job.data, key, args.mod)
+    folder.write(job.data, keys, job.table, args.groupby, args.mod)
+    print_table(best_terms(job.data, "steered", args.mod))
+
+
+def learn(args: Namespace) -> None:
+    from scsteer.workflow.weights import DESCRIPTION_FILE, WEIGHTS_FILE
+
+    _check_suffix(args)
+    saved = [args.save_features / name for name in (DESCRIPTION_FILE, WEIGHTS_FILE)] if args.save_features else []
+    with started(args, [args.output, *saved]) as job, TemporaryDirectory() as scratch:
+        job.learn()
+        if saved:
+            ss.tl.save_features(job.data, scratch, mod=args.mod)
+        copies = {path: partial(shutil.copyfile, Path(scratch, path.name)) for path in saved}
+        write_all({args.output: partial(write_data, job.data), **copies})
+
+
+def features(args: Namespace) -> None:
+    with started(args, [args.output]) as job:
+        job.reuse()
+    table = ss.get.features(job.data, term=args.term, gene=args.gene, groupby=args.groupby, mod=args.mod)
+    table = table.iloc[: args.top].reset_index()
+    if args.output is None:
+        print_table(table, brief=["feature", "n_cells", "genes", "term", "groups", "match"])
+    else:
+        write_all({args.output: partial(write_table, table)})
+
+
+def steer(args: Namespace) -> None:
+    with started(args, _result_paths(args)) as job:
+        job.reuse()
+        ss.tl.steer_feature(job.data, job.features(), args.alpha, out=job.out, key_added=args.key, **job.editing)
+    _write_result(job)
+    print_table(best_terms(job.data, args.key, args.mod))
+
+
+def sweep(args: Namespace) -> None:
+    with started(args, _result_paths(args)) as job:
+        job.reuse()
+        ss.tl.sweep(job.data, job.features(), args.alpha, term=args.term, key_added=args.key, **job.editing)
+    _write_result(job)
+    print_table(best_terms(job.data, args.key, args.mod, n=1))
+
+
+def towards(args: Namespace) -> None:
+    search = {"max_features": args.max_features, "objective": args.objective, "key_added": args.key}
+    with started(args, _result_paths(args)) as job:
+        job.reuse()
+        ss.tl.steer_towards(job.data, args.groupby, args.source, args.target, out=job.out, **search, **job.steering)
+    _write_result(job)
+    summary = ss.get.summary(job.data, args.key, mod=args.mod)
+    used = pd.DataFrame({"feature": summary["features"], "alpha": summary["alphas"]})
+    print_table(used.join(job.table[["genes", "term"]], on="feature"))
+
+
+def report(args: Namespace) -> None:
+    with started(args, [args.output]) as job:
+        job.reuse()
+    write_all({args.output: partial(ss.report, job.data, groupby=args.groupby, mod=args.mod)})
+
+
+def download(args: Namespace) -> None:
+    import pooch
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    from scsteer.models.registry import PRETRAINED, as_backbone
+
+    if args.model.lower() not in PRETRAINED:
+        raise unknown("pretrained model", args.model, PRETRAINED)
+    logger.info("%s is downloaded, and loads. It is in these folders:", as_backbone(args.model).name)
+    print(*(cache for cache in (Path(HF_HUB_CACHE), pooch.os_cache("scsteer")) if cache.is_dir()), sep="\n")
+
+
+def _check_suffix(args: Namespace) -> None:
+    suffix = ".h5mu" if is_mudata(args.input) else ".h5ad"
+    if args.output is not None and args.output.suffix != suffix:
+        raise ValueError(f"The output of {args.input} is an {suffix} file, so -o {args.output} has to end in {suffix}.")
+
+
+def _result_paths(args: Namespace) -> list[Path | None]:
+    _check_suffix(args)
+    return [args.output, args.gene_table, args.term_table, args.summary]
+
+
+def _write_result(job: Job) -> None:
+    args, data = job.args, job.data
+    log_outcome(data, args.key, args.mod)
+    write_all(
+        {
+            args.gene_table: lambda path: write_table(ss.get.genes(data, args.key, mod=args.mod), path),
+            args.term_table: lambda path: write_table(ss.get.terms(data, args.key, mod=args.mod), path),
+            args.summary: partial(write_json, summary_of(data, args.key, args.mod)),
+            args.output: partial(write_data, data),
+        }
+    )
+
+
+COMMANDS: dict[str, Callable[[Namespace], None]] = {
+    command.__name__: command for command in (run, demo, learn, features, steer, sweep, towards, report, download)
+}

@@ -1,0 +1,96 @@
+"""Reading the input with the ecosystem's own readers, and finding the model that `--model` names."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anndata as ad
+
+from scsteer._messages import require
+from scsteer.data.target import Data
+
+_KINDS = "an .h5ad, .h5mu or .zarr, or Cell Ranger's .h5 or matrix folder"
+_TABLES = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
+
+
+def is_mudata(path: Path) -> bool:
+    return path.suffix.lower() == ".h5mu" or (path / "mod").is_dir()
+
+
+def read(path: Path, *, backed: bool) -> Data:
+    reader = _reader(path)
+    if backed and reader not in (ad.read_h5ad, ad.read_zarr):
+        raise ValueError(f"--backed reads an AnnData's .h5ad or .zarr, and {path} is neither. Leave it out.")
+    try:
+        return _read_backed(path) if backed else reader(path)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each reader has its own ways of failing on a damaged file
+        raise ValueError(f"Could not read {path}: {error}. It has to be {_KINDS}.") from error
+
+
+def _reader(path: Path) -> Callable[[Path], Data]:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file or folder {path}.")
+    if is_mudata(path):
+        mudata = require("mudata", f"Reading {path.name}", "scsteer[muon]")
+        return mudata.read_zarr if path.is_dir() else mudata.read_h5mu
+    if suffix in (".h5ad", ".zarr"):
+        return ad.read_h5ad if suffix == ".h5ad" else ad.read_zarr
+    if suffix == ".h5" or any(path.glob("matrix.mtx*")):
+        return _read_cell_ranger
+    raise ValueError(f"{path} is not {_KINDS}.")
+
+
+def _read_cell_ranger(path: Path) -> ad.AnnData:
+    import scanpy as sc
+
+    # Antibody rows are kept: features are checked against them, and they never go to the model.
+    adata = (sc.read_10x_mtx if path.is_dir() else sc.read_10x_h5)(path, gex_only=False)
+    adata.var_names_make_unique()
+    return adata
+
+
+def _read_backed(path: Path) -> ad.AnnData:
+    """The matrices as Dask arrays, which unlike `backed="r"` also leaves layers on disk and is written in chunks."""
+    require("dask.array", "--backed", "scsteer[dask]")
+    import h5py
+    import zarr
+
+    def parts(group: Any) -> dict[str, Any]:
+        found = {name: ad.io.read_elem(group[name]) for name in _TABLES if name in group}
+        return found | ({"X": ad.experimental.read_elem_lazy(group["X"])} if "X" in group else {})
+
+    root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+    layers = {name: ad.experimental.read_elem_lazy(root["layers"][name]) for name in root.get("layers", ())}
+    has_raw = "raw" in root and root["raw"].attrs.get("encoding-type") != "null"
+    return ad.AnnData(**parts(root), layers=layers, raw=parts(root["raw"]) if has_raw else None)
+
+
+def load_model(name: str | None, genes: Path | None) -> Any:
+    """The pretrained model of this name or in this folder. None and "local" stay as they are."""
+    from scsteer.models.registry import PRETRAINED, as_backbone, from_source
+
+    if name is None or (name == "local" and genes is None):
+        return name
+    if name == "local" or name.lower() in PRETRAINED:
+        source = PRETRAINED.get(name.lower(), {})
+    elif (folder := Path(name).expanduser()).is_dir():
+        source = {"family": _family(folder), "source": str(folder)}
+    elif folder.name != name or folder.exists():
+        raise FileNotFoundError(f"There is no folder {name}. --model takes a model's name or a checkpoint's folder.")
+    else:
+        return as_backbone(name)
+    if genes is not None and source.get("family") != "AidoCell":
+        raise ValueError(f"--genes is the gene list of an AIDO.Cell checkpoint, which {name} is not. Leave it out.")
+    return from_source(source if genes is None else source | {"genes": str(genes)})
+
+
+def _family(folder: Path) -> str:
+    if (folder / "args.json").is_file():
+        return "ScGPT"
+    if not (folder / "config.json").is_file():
+        raise FileNotFoundError(f"{folder} has neither AIDO.Cell's or Geneformer's config.json nor scGPT's args.json.")
+    return "Geneformer" if json.loads((folder / "config.json").read_bytes()).get("model_type") == "bert" else "AidoCell"
