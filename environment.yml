@@ -1,0 +1,25 @@
+# In a clone: conda env create -f environment.yml
+name: scsteer
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.11
+  - anndata >=0.12
+  - decoupler-py >=2.1.4
+  - huggingface_hub >=0.30
+  - matplotlib-base >=3.8
+  - numpy >=1.26
+  - pandas >=2.2
+  - pooch >=1.8
+  - psutil >=5.9
+  - pytorch >=2.6
+  - safetensors >=0.4
+  - scanpy >=1.11
+  - scipy >=1.13
+  - tqdm >=4.66
+  - pip
+  - pip:
+      # Not on conda-forge.
+      - pydeseq2>=0.5.2
+      - .
