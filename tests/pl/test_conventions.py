@@ -36,6 +36,8 @@ def words(figure):
 
 
 def assert_nothing_clipped(figure):
+    # Not the resolution that it was laid out at: hinting makes small text wider at this one.
+    figure.set_dpi(105)
     figure.draw_without_rendering()
     inside, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
     assert min(inside.x0, inside.y0, width - inside.x1, height - inside.y1) > -0.01

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import planted_cells
+from tiny_aido import write_checkpoint
 
 import scsteer as ss
 
@@ -49,10 +50,15 @@ def test_stale_results_are_skipped_with_the_reason(results, feature, written):
     assert "'sweep' was made on other cells" in data["skipped"][0]
 
 
-def test_it_holds_no_path_and_no_address(results, written, tmp_path):
-    adata = results.copy()
-    adata.uns["scsteer"]["model"]["source"] = {"folder": str(tmp_path / "weights")}
+def test_it_holds_no_path_of_a_gene_token_model_or_of_gene_sets(written, tmp_path):
+    adata, folder, sets = planted_cells(24)[:, :60].copy(), tmp_path / "weights", tmp_path / "sets.gmt"
+    write_checkpoint(folder, adata.var_names.tolist())
+    sets.write_text("\t".join(["first genes", "", *adata.var_names[:20]]))
+    ss.tl.learn_features(adata, ss.models.AidoCell.from_pretrained(folder), n_features=16, k=4, gene_sets=sets)
+    ss.tl.steer_feature(adata, ss.get.features(adata)["n_cells"].idxmax(), 2, gene_sets=sets)
+    assert str(folder) in str(adata.uns["scsteer"]["model"]["source"])
     text, data = written(adata)
+    assert data["model"].startswith("aido-cell")
     for content in (text, json.dumps(data)):
         for path in (tmp_path, Path(ss.__file__).parent, Path(sys.prefix)):
             assert str(path) not in content

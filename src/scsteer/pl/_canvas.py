@@ -81,7 +81,8 @@ class Canvas:
                 label.set_fontsize(TEXT)
         first, title = self.axes[0], f"{heading} ({model})"
         if self.is_ours:
-            room = 0.96 * self.figure.bbox.width
+            # Small text is up to a tenth wider at some resolutions than at others.
+            room = 0.85 * self.figure.bbox.width
             _fill(self.figure.suptitle("", fontsize=TEXT + 1), title, room)
             if note:
                 _fill(self.figure.supxlabel("", fontsize=SMALL - 0.5, color=INK), note, room)
