@@ -93,7 +93,10 @@ def test_labels_stay_text_and_genes_go_by_symbol(name, awkward):
 
 @every_plot
 def test_it_draws_a_mudata_into_the_callers_axes(name, steered, feature):
-    mudata = pytest.importorskip("mudata", exc_type=ImportError)
+    try:
+        import mudata
+    except (ImportError, TypeError):
+        pytest.skip("mudata does not import here")
     rna = steered.copy()
     with mudata.set_options(pull_on_update=False):
         both = mudata.MuData({"cells": rna})

@@ -74,7 +74,10 @@ def test_a_saved_object_and_a_mudata_give_the_same_page(results, written, tmp_pa
     saved = ad.read_h5ad(tmp_path / "saved.h5ad")
     assert by_key(written(saved)[1]) == by_key(expected)
 
-    mudata = pytest.importorskip("mudata", exc_type=ImportError)
+    try:
+        import mudata
+    except (ImportError, TypeError):
+        pytest.skip("mudata does not import here")
     with mudata.set_options(pull_on_update=False):
         both = mudata.MuData({"cells": results.copy()})
     assert written(both, mod="cells")[1] == expected
