@@ -87,6 +87,13 @@ def test_errors_name_options_and_not_python_arguments(refused, adata, feature):
     assert "use --mode add" in refused(f"steer marked.h5ad --feature {feature} --cells silent")
 
 
+def test_layers_that_cannot_fit_are_refused_before_learning(refused, no_long_work, monkeypatch):
+    monkeypatch.setattr("scsteer.workflow.layers.free_memory", lambda: 1000)
+    message = refused("run cells.h5ad --feature 1 -o out")
+    assert "--layers none" in message
+    assert "--layers steered.zarr" in message
+
+
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
 def test_the_input_is_not_overwritten_through_a_link(refused, link):
     Path("out").mkdir()

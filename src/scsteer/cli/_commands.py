@@ -25,6 +25,7 @@ def run(args: Namespace) -> None:
     alpha = min(alphas, key=lambda alpha: (alpha == NEUTRAL[args.mode], abs(alpha - 2), -alpha))
     keys = ["steered", "sweep"] if len(alphas) > 1 else ["steered"]
     with started(args, folder.paths) as job:
+        job.check_room()
         if job.has_features and not args.relearn and args.load_features is None:
             job.reuse()
         else:

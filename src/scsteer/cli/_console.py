@@ -16,16 +16,13 @@ _PHRASES = {
     r"ss\.tl\.steer_feature": "`scsteer steer`",
     r"ss\.tl\.sweep": "`scsteer sweep`",
     r"ss\.tl\.annotate_features\(adata, gene_sets=\.\.\.\)": "--gene-sets",
-    r" If it had some before anndata\.concat.*": "",
+    r" (If it had some before anndata\.concat|ss\.tl\.screen_features).*": "",
     r" to scsteer\.models\.AidoCell\.from_pretrained": "",
     r" Pass device=None for": " Leave --device out for",
     r"\bout=": "layers=",
     r"\bkey_added=": "key=",
-    rf'\b({_FLAGS}|layers|key)=(?:"([^"]*)"|(None))?': lambda found: " ".join(
-        filter(None, ["--" + found[1].replace("_", "-"), found[2], found[3] and "none"])
-    ),
-    r"(--[a-z-]+)(?=')": r"\1 ",
 }
+_ARGUMENT = re.compile(rf"""\b({_FLAGS}|layers|key)=(?:"([^"]*)"|(\w+|'[^']*'))?""")
 
 
 def describe(problem: BaseException | str) -> str:
@@ -34,8 +31,13 @@ def describe(problem: BaseException | str) -> str:
     if not isinstance(problem, (*_EXPECTED, Warning, str)):
         return f"{type(problem).__name__}: {text} (--debug shows where)"
     for pattern, replacement in _PHRASES.items():
-        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
-    return text
+        text = re.sub(pattern, replacement, text)
+    return _ARGUMENT.sub(_as_option, text)
+
+
+def _as_option(argument: re.Match) -> str:
+    flag, value = "--" + argument[1].replace("_", "-"), argument[2] or argument[3]
+    return flag if value is None else f"{flag} {'none' if value == 'None' else value}"
 
 
 @contextmanager
@@ -50,7 +52,8 @@ def logging_to_stderr(*, quiet: bool) -> Iterator[None]:
 
     handler.addFilter(is_new)
     handler.setFormatter(logging.Formatter("scsteer: %(message)s"))
-    logger.addHandler(handler)
+    # On the root, where it also keeps a library's call of basicConfig from adding a second.
+    logging.root.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         with warnings.catch_warnings():
@@ -61,5 +64,5 @@ def logging_to_stderr(*, quiet: bool) -> Iterator[None]:
             warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", describe(message))
             yield
     finally:
-        logger.removeHandler(handler)
+        logging.root.removeHandler(handler)
         logger.setLevel(level)

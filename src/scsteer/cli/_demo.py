@@ -55,12 +55,14 @@ def _findings(adata: AnnData, title: str, sweep_key: str, terms: list[str]) -> s
         f"{title}: feature {feature}",
         f"  Its genes: {', '.join(ss.get.features(adata).loc[feature, 'genes'].split(',')[:8])}",
     ]
-    table = pd.DataFrame({"adjusted p": terms})
+    table = pd.DataFrame({"term": terms})
     for alpha, direction in ((_ALPHA, "up"), (-_ALPHA, "down")):
         moved = genes[genes["alpha"] == alpha].sort_values("effect", ascending=direction == "down")
         lines.append(f"  Most {direction} at alpha {alpha}: {', '.join(moved['gene'].head(8))}")
         found = enriched[(enriched["alpha"] == alpha) & (enriched["direction"] == direction)]
-        table[f"{direction} at {alpha}"] = found.set_index("term")["pval_adj"].reindex(terms, fill_value=1.0).to_numpy()
+        table[f"adj. p, {direction} at {alpha}"] = (
+            found.set_index("term")["pval_adj"].reindex(terms, fill_value=1.0).to_numpy()
+        )
     lines += ["  " + line for line in aligned(table).splitlines()]
     lines.append(indent(fill(f"{outcome(swept)} Control p = {swept['pval_control']:.2f}.", 98), "  "))
     return "\n".join(lines)

@@ -105,6 +105,12 @@ class Job:
         layers = args.layers or ("none" if args.backed or args.output is None else "memory")
         return None if layers == "none" else layers
 
+    def check_room(self) -> None:
+        """Refuse layers that will not fit in memory now, and not once the features are learned."""
+        from scsteer.workflow.steer import check_out
+
+        check_out(self.target, self.out)
+
     def learn(self, *, one_term: bool = False) -> None:
         """Learn or load features. `one_term` says that a sweep will need `--term` to name just one."""
         args = self.args

@@ -57,8 +57,9 @@ def write_all(files: Mapping[Path | None, Writer | None]) -> None:
             write(drafts.enter_context(replacing(path.resolve())))
     for stale in filter(None, files.keys() - written.keys()):
         stale.unlink(missing_ok=True)
-    if written:
-        logger.info("Wrote %s.", ", ".join(map(str, written)))
+    for folder in dict.fromkeys(path.parent for path in written):
+        names = ", ".join(path.name for path in written if path.parent == folder)
+        logger.info("Wrote %s%s.", names, "" if folder == Path() else f" in {folder}")
 
 
 def write_data(data: Data, path: Path) -> None:
