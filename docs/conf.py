@@ -61,9 +61,9 @@ def as_rst(app, what, name, obj, options, lines):
     for number, line in enumerate(lines):
         line = re.sub(r"`[^`]*`|\|", lambda found: r"\|" if found[0] == "|" else found[0], line)
         lines[number] = re.sub(r":func:`(\w+)`", r":func:`.\1`", line)
-    if what in ("attribute", "property") and lines and ": " in lines[0]:
+    if what in ("attribute", "data", "property") and lines:
         # napoleon reads all before the first colon as a type.
-        lines[0] = f": {lines[0]}"
+        lines[0] = lines[0].replace(": ", " — ")
 
 
 def setup(app):
