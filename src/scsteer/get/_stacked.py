@@ -85,7 +85,7 @@ def stacked(
 
 
 def _position(values: pd.Series, name: str) -> int:
-    return next(iter(np.flatnonzero(values.to_numpy(object) == name)), -1)
+    return int(next(iter(np.flatnonzero(values.to_numpy(object) == name)), -1))
 
 
 def _numbered(names: pd.Index, rows: np.ndarray) -> list[str]:

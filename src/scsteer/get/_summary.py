@@ -44,7 +44,7 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
 
     if result.is_sweep:
         groups = groups.join(result["verdicts"].set_index("group"))
-        facts |= _of_sweep(result, None if result["terms"] is None else terms(adata, key, mod=mod))
+        facts |= _of_sweep(result, groups, None if result["terms"] is None else terms(adata, key, mod=mod))
     else:
         distance = float(result["distances"][0])
         facts |= {"alphas": params["alphas"][0].tolist(), "distance": distance, "usable": distance <= USABLE_DISTANCE}
@@ -63,16 +63,18 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     return facts
 
 
-def _of_sweep(result: Result, enriched: pd.DataFrame | None) -> dict[str, Any]:
-    alphas, neutral, verdicts = result.params["alphas"][:, 0], NEUTRAL[result.params["mode"]], result["verdicts"]
-    # Groups in which nothing is significant, often for want of cells, do not contradict the others.
-    behaviours = set(verdicts["behaviour"]) - {"inert"} or {"inert"}
+def _of_sweep(result: Result, groups: pd.DataFrame, enriched: pd.DataFrame | None) -> dict[str, Any]:
+    alphas, neutral = result.params["alphas"][:, 0], NEUTRAL[result.params["mode"]]
+    # The whole gets the verdict of most cells, and the p-value of the largest group that has it.
+    groups = groups.dropna(subset="behaviour").sort_values("n_reached", ascending=False, kind="stable")
+    cells = groups.groupby("behaviour", observed=True)["n_reached"].sum()
+    agreed = cells.max() > cells.sum() / 2 or len(cells) == 1
     return {
         "alphas": alphas.tolist(),
         "term": result.programme.names[0],
-        "behaviour": behaviours.pop() if len(behaviours) == 1 else "mixed",
-        "pval_control": float(verdicts["pval_control"].max()),
-        "symmetry": float(verdicts["symmetry"].mean()),
+        "behaviour": str(cells.idxmax()) if agreed else "mixed",
+        "pval_control": float(groups.loc[groups["behaviour"] == cells.idxmax(), "pval_control"].iloc[0]),
+        "symmetry": float(groups["symmetry"].mean()),
         "mirrored_terms": None if enriched is None else mirrored_terms(enriched, alphas, neutral),
         "distances": result["distances"].tolist(),
         "usable_alphas": usable_range(alphas, result["distances"] <= USABLE_DISTANCE, neutral).tolist(),

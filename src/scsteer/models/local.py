@@ -58,9 +58,8 @@ class LocalModel(Backbone):
 
     def logits(self, hidden: Tensor, batches: Tensor) -> Tensor:
         w = self.weights
-        logits = linear(
-            layer_norm(hidden, (self.width,)) + w["exit"].index_select(0, batches), w["head"], w["head_bias"]
-        )
+        # No norm comes before the head: it would cancel an edit along the direction that a cell already has.
+        logits = linear(hidden + w["exit"].index_select(0, batches), w["head"], w["head_bias"])
         return logits + w["offset"][batches] if len(w["offset"]) > 1 else logits
 
 

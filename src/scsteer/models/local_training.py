@@ -19,21 +19,23 @@ if TYPE_CHECKING:
 class Recipe:
     width: int = 32
     n_blocks: int = 4
-    n_inputs: int = 3000
+    n_inputs: int = 2000
     batch: int = 128
     max_steps: int = 1200
-    rate: float = 4e-3
-    weight_decay: float = 0.3
-    dropout: float = 0.1
+    rate: float = 1e-2
+    weight_decay: float = 0.5
+    # Large for Adam: a rare gene's small gradients are not scaled up, so its weights do not learn its noise.
+    epsilon: float = 1e-4
+    dropout: float = 0.3
     check_every: int = 50
-    patience: int = 3
+    patience: int = 5
 
     @classmethod
     def sized(cls, n_cells: int) -> "Recipe":
-        """More cells support a wider model and a longer fit."""
+        """More cells support a wider model, a longer fit and less restraint."""
         if n_cells < 8000:
             return cls()
-        return cls(width=48, max_steps=2400, check_every=100)
+        return cls(width=48, max_steps=2400, weight_decay=4000 / n_cells, check_every=100)
 
 
 def thinned(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -100,12 +102,12 @@ def fit_local(
     matrices = [model.weights[name].requires_grad_() for name in ("embedding", "up", "down", "head")]
     biases = [weight.requires_grad_() for weight in weights if not weight.requires_grad]
     groups = [{"params": matrices, "weight_decay": recipe.weight_decay}, {"params": biases, "weight_decay": 0.0}]
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=device.type in ("cpu", "cuda"))
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), eps=recipe.epsilon, fused=device.type in ("cpu", "cuda"))
 
     split = _Splitter(counts, batches, fixed["inputs"].numpy(), device)
     checks = [split(part, rng) for part in np.array_split(checking, -(-len(checking) // recipe.batch))]
-    first = best = _loss(average, checks)
-    best_step, best_weights = 0, [weight.clone() for weight in averages]
+    first = best = kept_loss = _loss(average, checks)
+    best_step, kept_step, kept_weights = 0, 0, [weight.clone() for weight in averages]
     for step in progress(range(1, recipe.max_steps + 1), "Fitting the local model"):
         cells = split(rng.choice(training, min(recipe.batch, len(training)), replace=False), rng)
         dropout = (torch.rand(cells.values.shape, generator=generator) > recipe.dropout) / (1 - recipe.dropout)
@@ -119,13 +121,17 @@ def fit_local(
         for kept, weight in zip(averages, weights, strict=True):
             kept.lerp_(weight.detach(), max(0.02, 8 / (step + 8)))
         if step % recipe.check_every == 0:
-            if (loss := _loss(average, checks)) < best - 1e-3 * (first - best):
-                best, best_step, best_weights = loss, step, [weight.clone() for weight in averages]
-            elif step - best_step >= recipe.patience * recipe.check_every:
+            loss = _loss(average, checks)
+            if loss < best - 1e-3 * (first - best):
+                best, best_step = loss, step
+            # Of fits that are about as good, the latest: faint programmes are the last to be learned.
+            if loss < best + 5e-3 * (first - best):
+                kept_loss, kept_step, kept_weights = loss, step, [weight.clone() for weight in averages]
+            if step - best_step >= recipe.patience * recipe.check_every:
                 break
-    for kept, weight in zip(averages, best_weights, strict=True):
+    for kept, weight in zip(averages, kept_weights, strict=True):
         kept.copy_(weight)
-    return average, {"model_steps": best_step, "model_gain": first - best}
+    return average, {"model_steps": kept_step, "model_gain": first - kept_loss}
 
 
 def _logits(model: LocalModel, cells: _Split, dropout: Tensor | None = None) -> Tensor:

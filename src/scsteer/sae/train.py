@@ -1,6 +1,7 @@
 """Training a TopK autoencoder with sparse gradients, on a stream of tokens that need not fit in memory."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,19 @@ from scsteer.sae.autoencoder import SAE, Code, strongest
 AUXILIARY_WEIGHT = 1 / 16
 # A feature is dead once an average feature would have fired this many times since it last did.
 DEAD_AFTER_FIRINGS = 2000
+_FAINT = 0.05
+
+
+class Shaping(NamedTuple):
+    """Departures from the plain recipe, for hidden states in which a few axes (cell types) dwarf the rest."""
+
+    whitening: float = 0.0
+    """From 0 to 1: how far the error is measured in whitened space, where a faint programme earns its own feature."""
+    ridge: float = 0.0
+    """A penalty on squared activations. It shares a strong axis among features, so that doubling one leaves a cell."""
+
+
+PLAIN = Shaping()
 
 
 class Trainer:
@@ -19,9 +33,13 @@ class Trainer:
     It works on tokens centred and scaled as `sample` is, and folds both into the finished autoencoder.
     """
 
-    def __init__(self, sample: Tensor, n_features: int, k: int, steps: int, generator: torch.Generator) -> None:
-        self.k, self.steps, self.taken = k, steps, 0
+    def __init__(
+        self, sample: Tensor, n_features: int, k: int, steps: int, generator: torch.Generator, shaping: Shaping = PLAIN
+    ) -> None:
+        self.k, self.steps, self.taken, self.ridge = k, steps, 0, shaping.ridge
         width, device = sample.shape[1], sample.device
+        self.turn = _whitener(sample, shaping.whitening) if shaping.whitening else None
+        sample = sample if self.turn is None else sample @ self.turn
         self.centre = sample.mean(0)
         self.scale = sample.var(0, correction=0).sum().sqrt().clamp_min(1e-12)
 
@@ -42,9 +60,9 @@ class Trainer:
 
     def step(self, tokens: Tensor) -> None:
         """Learn from one batch (tokens, width)."""
-        tokens = (tokens - self.centre) / self.scale
+        tokens = ((tokens if self.turn is None else tokens @ self.turn) - self.centre) / self.scale
         code = strongest(tokens, self.encoder, self.encoder_bias, self.k)
-        error, *gradients = self._gradients(tokens, code, tokens - self.decoder_bias)
+        error, *gradients = self._gradients(tokens, code, tokens - self.decoder_bias, floor=0.0)
 
         self.silent_for += len(tokens)
         fired = code.features[code.values > 0]
@@ -52,7 +70,8 @@ class Trainer:
         dead = (self.silent_for > self.dead_after).nonzero()[:, 0]
         if len(dead):
             spare = strongest(tokens, self.encoder[dead], self.encoder_bias[dead], min(self.k, len(dead)))
-            _, *auxiliary = self._gradients(tokens, Code(spare.values, dead[spare.features]), -error)
+            # No ReLU here: it would leave a feature that is below zero on every token with no gradient.
+            _, *auxiliary = self._gradients(tokens, Code(spare.values, dead[spare.features]), -error, floor=-torch.inf)
             for gradient, extra in zip(gradients, auxiliary, strict=True):
                 gradient.add_(extra, alpha=AUXILIARY_WEIGHT)
 
@@ -67,13 +86,12 @@ class Trainer:
 
     def result(self) -> SAE:
         """The autoencoder so far, for tokens in their own units."""
-        return SAE(
-            encoder=self.encoder.clone(),
-            encoder_bias=self.encoder_bias * self.scale - self.encoder @ self.centre,
-            decoder=self.decoder.clone(),
-            decoder_bias=self.decoder_bias * self.scale + self.centre,
-            k=self.k,
-        )
+        encoder_bias = self.encoder_bias * self.scale - self.encoder @ self.centre
+        decoder_bias = self.decoder_bias * self.scale + self.centre
+        if self.turn is None:
+            return SAE(self.encoder.clone(), encoder_bias, self.decoder.clone(), decoder_bias, self.k)
+        back = self.turn.cpu().inverse().to(self.turn.device)
+        return SAE(self.encoder @ self.turn.T, encoder_bias, self.decoder @ back, decoder_bias @ back, self.k)
 
     def _match_scale(self, tokens: Tensor) -> None:
         """Shrink the encoder until the first reconstructions are as long as their tokens."""
@@ -81,14 +99,17 @@ class Trainer:
         first = embedding_bag(code.features, self.decoder, per_sample_weights=code.values.relu(), mode="sum")
         self.encoder *= ((first * tokens).sum() / first.square().sum().clamp_min(1e-12)).clamp_min(1e-3)
 
-    def _gradients(self, tokens: Tensor, code: Code, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _gradients(
+        self, tokens: Tensor, code: Code, target: Tensor, floor: float
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The error of decoding `code` as `target`, and its square's gradient in encoder, bias and decoder."""
         with torch.enable_grad():
             raw = code.values.detach().requires_grad_()
-            values = raw.relu()
+            values = raw.clamp_min(floor)
             decoded = embedding_bag(code.features, self.decoder, per_sample_weights=values, mode="sum")
             error = decoded.detach() - target
             (slopes,) = torch.autograd.grad(decoded, raw, error)
+            slopes = slopes + self.ridge * values.detach()
 
         # With the (token, feature) pairs in feature order, each feature's gradient is one weighted sum of rows.
         features, order = code.features.flatten().int().sort(stable=True)
@@ -101,6 +122,13 @@ class Trainer:
 
         ones = tokens.new_ones(len(tokens), 1)
         return error, summed(tokens, slopes), summed(ones, slopes)[:, 0], summed(error, values)
+
+
+def _whitener(sample: Tensor, strength: float) -> Tensor:
+    """A matrix that evens out the variances along the main axes: fully at strength 1, short of the faintest axes."""
+    variances, axes = torch.linalg.eigh(sample.cpu().double().T.cov(correction=0).reshape(sample.shape[1], -1))
+    relative = variances.clamp_min(0) / variances.mean().clamp_min(1e-30)
+    return ((axes * (relative + _FAINT) ** (-strength / 2)) @ axes.T).to(sample)
 
 
 def shuffled(
@@ -125,13 +153,21 @@ def shuffled(
 
 
 def train_sae(
-    stream: Iterable[tuple[Tensor, float]], n_features: int, k: int, *, steps: int, batch: int, capacity: int, seed: int
+    stream: Iterable[tuple[Tensor, float]],
+    n_features: int,
+    k: int,
+    *,
+    steps: int,
+    batch: int,
+    capacity: int,
+    seed: int,
+    shaping: Shaping = PLAIN,
 ) -> SAE:
     """Fit an autoencoder in one pass over `stream`, spreading `steps` evenly over it."""
     generator = torch.Generator().manual_seed(seed)
     trainer = None
     for pool, share in shuffled(stream, capacity, generator):
-        trainer = trainer or Trainer(pool, n_features, k, steps, generator)
+        trainer = trainer or Trainer(pool, n_features, k, steps, generator, shaping)
         while trainer.taken < share * steps:
             trainer.step(pool[torch.randint(len(pool), (batch,), generator=generator).to(pool.device)])
     if trainer is None:

@@ -6,8 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+# Training records often hold NumPy numbers, under the module name of NumPy 1 or 2. Building one runs no code.
+_SCALAR = np.float64().__reduce__()[0]
+_NUMPY_NUMBERS: list[Any] = [
+    *((_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+    np.dtype,
+]
 
 
 def read_saved(path: str | PathLike[str]) -> dict[str, Any]:
@@ -18,7 +27,8 @@ def read_saved(path: str | PathLike[str]) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
-        saved = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+            saved = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (MemoryError, PermissionError):
         raise
     except Exception as error:  # a damaged file can fail in almost any way

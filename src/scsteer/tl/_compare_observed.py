@@ -77,6 +77,7 @@ def compare_observed(
         "params": {
             "condition_key": condition_key,
             "reference": str(reference),
+            "condition": contrast.condition,
             "sample_key": sample_key,
             "groupby": groupby,
         },

@@ -55,7 +55,8 @@ def steer_towards(
     max_features
         The most features to use.
     objective
-        Where the distance to the target's centre is measured: in the model's output, or in its hidden state.
+        Where distance is measured: in the model's output, or in its hidden state. Scaling aims each cell at the
+        target's centre, as the study did; adding aims to shift each by the difference of the two centres.
     sample_key
         The `obs` column of biological replicates. With it, whole samples are held out and tested, and not cells.
     {gene_sets}

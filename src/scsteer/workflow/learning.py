@@ -17,12 +17,12 @@ from scsteer.models.devices import best_device, free_memory
 from scsteer.models.local import LocalModel
 from scsteer.models.local_training import fit_local, thinned
 from scsteer.sae.autoencoder import SAE
-from scsteer.sae.train import train_sae
+from scsteer.sae.train import Shaping, train_sae
 from scsteer.workflow.session import Compute, Inputs, Session
 
 MIN_LOCAL_CELLS, MIN_LOCAL_GENES = 20, 20
 _CELL_STATES = 24_000
-_CELL_STEPS, _CELL_BATCH = 1500, 512
+_CELL_STEPS, _CELL_BATCH = 1200, 512
 _TOKEN_STEPS, _TOKEN_BATCH, _TOKEN_REUSE = (300, 8000), 4096, 4
 _BUFFER_BYTES = 2**30
 
@@ -94,16 +94,24 @@ def learn_sae(session: Session, sample: Sample, n_features: int | None, k: int |
         n_features, k = n_features or 8 * model.width, k or min(32, max(2, model.width // 4))
         n_tokens = 2 * sample.counts.nnz + 2 * len(rows)
         steps, batch = int(np.clip(_TOKEN_REUSE * n_tokens // _TOKEN_BATCH, *_TOKEN_STEPS)), min(_TOKEN_BATCH, n_tokens)
-        copies = 1
+        copies, shaping = 1, Shaping()
     else:
         n_features = n_features or max(model.width, min(4 * model.width, len(rows) // 4))
-        k = k or max(2, 3 * model.width // 8)
+        k = k or max(3 * model.width // 8, min(8, model.width // 2 + 1))
+        shaping = Shaping(whitening=0.7, ridge=0.1)
         copies = int(np.clip(_CELL_STATES // len(rows), 2, 8))
         n_tokens, steps, batch = copies * len(rows), _CELL_STEPS, min(_CELL_BATCH, copies * len(rows))
     room = min(_BUFFER_BYTES, free_memory(session.machine.device) // 4) // (4 * model.width)
     stream = _token_stream(session, rows, copies, np.random.default_rng(seed))
     return train_sae(
-        stream, n_features, min(k, n_features), steps=steps, batch=batch, capacity=min(n_tokens, room), seed=seed
+        stream,
+        n_features,
+        min(k, n_features),
+        steps=steps,
+        batch=batch,
+        capacity=min(n_tokens, room),
+        seed=seed,
+        shaping=shaping,
     )
 
 

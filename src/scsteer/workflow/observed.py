@@ -25,6 +25,7 @@ class Contrast:
 
     strata: pd.DataFrame
     codes: np.ndarray
+    condition: str
     by_sample: bool
 
     @classmethod
@@ -58,7 +59,7 @@ class Contrast:
         strata = strata.astype(dict.fromkeys(cells, object)).assign(
             treated=lambda table: table["condition"] == others[0]
         )
-        return cls(strata, grouped.ngroup().fillna(-1).to_numpy(int), sample_key is not None)
+        return cls(strata, grouped.ngroup().fillna(-1).to_numpy(int), others[0], sample_key is not None)
 
     def changes(self, inputs: Inputs, columns: np.ndarray, groups: list[str]) -> dict[str, pd.DataFrame]:
         """For those `groups` that have both conditions, the measured change in each of some `columns`."""

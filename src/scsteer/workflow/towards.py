@@ -117,7 +117,9 @@ class Search:
                     self.machine.device
                 )
                 n_cells += size
-                yield state, target.readout.expand(size, -1)
+                # Adding gives every cell the same push. Aimed at one point, it would overshoot to where outputs all look alike.
+                origin = readout(state, state.hidden) if mode == "add" else source.readout.expand(size, -1)
+                yield state, origin + target.readout - source.readout
 
         sizes = np.array([len(state.hidden) for state in cache])
         edit = optimise(
