@@ -28,6 +28,7 @@ requirements:
     - decoupler-py >=2.1.4
     - huggingface_hub >=0.30
     - matplotlib-base >=3.8
+    - networkx >=3.0
     - numpy >=1.26
     - pandas >=2.2
     - pooch >=1.8
