@@ -3,6 +3,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -75,7 +76,7 @@ def test_an_old_config_marks_topk_by_its_activation(tmp_path, key):
 @pytest.mark.parametrize("b_pre", ["used", "unused", "absent"])
 def test_the_studys_file_keeps_negative_activations(tmp_path, b_pre):
     w, x = random_weights(**{"decoder.bias": (6,)}, **({} if b_pre == "absent" else {"b_pre": (6,)}))
-    record = {"use_b_pre": False} if b_pre == "unused" else {"losses": [0.5, 0.2]}
+    record = {"use_b_pre": False} if b_pre == "unused" else {"losses": [0.5, np.float64(0.2), np.float32(0.1)]}
     torch.save({"model_state_dict": w, "input_dim": 6, "expansion": 2, "k": 8, **record}, tmp_path / "topk_sae.pt")
     before = w["b_pre"] if b_pre == "used" else 0
     z = top((x - before) @ w["encoder.weight"].T + w["encoder.bias"], 8)

@@ -88,7 +88,7 @@ def test_the_participation_ratio_is_held_between_10_and_100():
 
 def test_components_need_three_features_and_are_represented_by_the_one_with_fewest_terms():
     starts = [0, 8, 16, 100, 101, 200, 25]
-    edges, components = feature_graph([np.arange(start, start + 10) for start in starts], 300)
+    edges, components = feature_graph([np.arange(start, start + 10) for start in starts], 300, 0.2)
     assert sorted(zip(edges["source"], edges["target"], edges["weight"].round(2), strict=True)) == [
         (0, 1, 0.2),
         (1, 2, 0.2),

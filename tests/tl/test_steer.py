@@ -27,6 +27,7 @@ def reached_values(adata, cells=True):
 
 def test_a_planted_programme_is_found_and_steered_both_ways(adata, feature):
     assert set(ss.get.features(adata).loc[feature, "genes"].split(",")[:20]) == set(PROGRAMMES["alpha programme"])
+    assert np.corrcoef(adata.obsm["X_sae"][:, feature].toarray()[:, 0], adata.obs["alpha"])[0, 1] > 0.8
     assert ss.get.features(adata, gene="gene3").iloc[0]["term"] == "alpha programme"
     for alpha, direction, ends in [(2, "up", np.s_[:20]), (-2, "down", np.s_[-20:])]:
         ss.tl.steer_feature(adata, feature, alpha)

@@ -99,6 +99,7 @@ class Target:
         adata = self.adata
         if adata.is_view:
             adata._init_as_actual(adata.copy())
+        columns = list(adata.obs.columns)
         before = {
             slot: {key: getattr(adata, slot)[key] if key in _keys(adata, slot) else None for key in entries}
             for slot, entries in changes.items()
@@ -107,6 +108,8 @@ class Target:
             _apply(adata, changes)
         except BaseException:
             _apply(adata, before)
+            if isinstance(adata.obs, pd.DataFrame):
+                adata.obs = adata.obs[columns]
             raise
         return self.data if self.is_copy else None
 

@@ -57,7 +57,7 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     if params["group_key"] is not None:
         facts |= {"groups": groups, "group_similarity": _group_similarity(result)}
     if "towards" in result.entry:
-        facts |= {name: np.asarray(value).tolist() for name, value in result["towards"].items()}
+        facts |= {name: np.asarray(value).tolist() for name, value in sorted(result["towards"].items())}
     if "observed" in result.entry:
         facts["observed_correlation"] = dict(result["observed"]["groups"][["group", "correlation"]].to_numpy())
     return facts

@@ -10,7 +10,6 @@ from scipy.sparse.csgraph import connected_components
 from scsteer.stats.enrichment import as_matrix
 
 MAX_GENES = 100
-EDGE_THRESHOLD = 0.2
 MIN_COMPONENT = 3
 
 
@@ -52,10 +51,10 @@ def similarity(left: Sequence[np.ndarray], right: Sequence[np.ndarray], n_genes:
     return shared
 
 
-def feature_graph(lists: Sequence[np.ndarray], n_genes: int) -> tuple[pd.DataFrame, np.ndarray]:
+def feature_graph(lists: Sequence[np.ndarray], n_genes: int, threshold: float) -> tuple[pd.DataFrame, np.ndarray]:
     """The edges between features with like genes, and each feature's component, largest first; -1 for none."""
     alike = similarity(lists, lists, n_genes)
-    kept = (alike.data >= EDGE_THRESHOLD - 1e-9) & (alike.row < alike.col)
+    kept = (alike.data >= threshold - 1e-9) & (alike.row < alike.col)
     edges = pd.DataFrame({"source": alike.row[kept], "target": alike.col[kept], "weight": alike.data[kept]})
     graph = sparse.coo_array((edges["weight"], (edges["source"], edges["target"])), shape=alike.shape)
     _, labels = connected_components(graph, directed=False)

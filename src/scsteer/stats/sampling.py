@@ -1,4 +1,4 @@
-"""Choosing cells to fit on, so that a rare state is not lost among common ones."""
+"""How much there is to learn from some cells, and a sample of them that keeps their rare states."""
 
 from collections.abc import Callable
 
@@ -12,6 +12,25 @@ def log_normalised(counts: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array((np.log1p(counts.data * (1e4 / totals)), counts.indices, counts.indptr), counts.shape)
 
 
+def _standardised(counts: sparse.csr_array, n_genes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The most dispersed genes, their log-normalised values as z-scores, and their means and spreads."""
+    totals, sums = counts.sum(1).astype(np.float64), counts.sum(0).astype(np.float64)
+    expected = np.repeat(totals, np.diff(counts.indptr)) * (sums / sums.sum())[counts.indices]
+    surprise = np.minimum(counts.data**2 / expected, counts.shape[0])
+    dispersion = np.bincount(counts.indices, surprise, counts.shape[1]) - sums
+    genes = np.argsort(-dispersion, kind="stable")[:n_genes]
+    values = log_normalised(counts)[:, genes].toarray()
+    mean, spread = values.mean(0), values.std(0) + 1e-3
+    return genes, (values - mean) / spread, mean, spread
+
+
+def n_real_axes(counts: sparse.csr_array) -> int:
+    """How many principal components stand above what noise alone would give (the Marchenko–Pastur edge)."""
+    values = _standardised(counts, 1000)[1]
+    n_cells, n_genes = values.shape
+    return int((np.linalg.eigvalsh(values.T @ values / n_cells) > (1 + np.sqrt(n_genes / n_cells)) ** 2).sum())
+
+
 def leverage_scorer(pilot: sparse.csr_array, seed: int) -> Callable[[sparse.csr_array], np.ndarray]:
     """A function from counts to each cell's leverage on the main axes of the `pilot` cells' variable genes.
 
@@ -19,15 +38,7 @@ def leverage_scorer(pilot: sparse.csr_array, seed: int) -> Callable[[sparse.csr_
     """
     from scipy.linalg import svd
 
-    totals, sums = pilot.sum(1).astype(np.float64), pilot.sum(0).astype(np.float64)
-    expected = np.repeat(totals, np.diff(pilot.indptr)) * (sums / sums.sum())[pilot.indices]
-    surprise = np.minimum(pilot.data**2 / expected, pilot.shape[0])
-    dispersion = np.bincount(pilot.indices, surprise, pilot.shape[1]) - sums
-    genes = np.sort(np.argsort(-dispersion, kind="stable")[:1500])
-
-    values = log_normalised(pilot)[:, genes].toarray()
-    mean, spread = values.mean(0), values.std(0) + 1e-3
-    values = (values - mean) / spread
+    genes, values, mean, spread = _standardised(pilot, 1500)
     axes = np.random.default_rng(seed).standard_normal((len(genes), min(32, len(genes))), dtype=np.float32)
     for _ in range(4):
         axes = np.linalg.qr(values.T @ (values @ axes))[0]

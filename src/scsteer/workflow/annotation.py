@@ -16,7 +16,7 @@ from scsteer.stats.features import feature_graph, representatives
 _PROGRAMME_PVAL, _PROGRAMME_GENES = 1e-3, 4
 
 
-def annotated(fit: Fit, gene_sets: GeneSetsSpec | None) -> dict[str, Any]:
+def annotated(fit: Fit, gene_sets: GeneSetsSpec | None, edge_threshold: float | None = None) -> dict[str, Any]:
     """The fit's entry with its features annotated anew. It needs no model and no counts."""
     terms = None if gene_sets is None else terms_over(gene_sets, fit.genes)
     own, symbols = fit.gene_lists(), fit.background.index.to_numpy(object)
@@ -29,7 +29,9 @@ def annotated(fit: Fit, gene_sets: GeneSetsSpec | None) -> dict[str, Any]:
         rows = found.to_numpy()
         programmes[feature] = known.names[rows[unrelated(overlap_genes(known, rows, own[feature]))]].tolist()
 
-    edges, components = feature_graph(own, len(symbols))
+    # The study's 0.2 is for gene tokens. A cell-level model's features all share cell-type genes, and would form one lump.
+    threshold = edge_threshold or (0.2 if fit.gene_tokens else 0.5)
+    edges, components = feature_graph(own, len(symbols), threshold)
     n_terms = np.bincount(enriched["feature"], minlength=fit.n_features)
     annotation = {
         "genes": [",".join(symbols[genes]) for genes in own],
@@ -43,7 +45,7 @@ def annotated(fit: Fit, gene_sets: GeneSetsSpec | None) -> dict[str, Any]:
     }
     return {
         **fit.entry,
-        "params": {**fit["params"], "gene_sets": gene_sets_name(gene_sets)},
+        "params": {**fit["params"], "gene_sets": gene_sets_name(gene_sets), "edge_threshold": threshold},
         "gene_sets": pack(terms),
         "features": fit["features"].assign(**annotation),
         "feature_terms": enriched.reset_index(drop=True),

@@ -18,6 +18,7 @@ from scsteer.models.local import LocalModel
 from scsteer.models.local_training import fit_local, thinned
 from scsteer.sae.autoencoder import SAE
 from scsteer.sae.train import Shaping, train_sae
+from scsteer.stats.sampling import n_real_axes
 from scsteer.workflow.session import Compute, Inputs, Session
 
 MIN_LOCAL_CELLS, MIN_LOCAL_GENES = 20, 20
@@ -96,9 +97,10 @@ def learn_sae(session: Session, sample: Sample, n_features: int | None, k: int |
         steps, batch = int(np.clip(_TOKEN_REUSE * n_tokens // _TOKEN_BATCH, *_TOKEN_STEPS)), min(_TOKEN_BATCH, n_tokens)
         copies, shaping = 1, Shaping()
     else:
-        n_features = n_features or max(model.width, min(4 * model.width, len(rows) // 4))
-        k = k or max(3 * model.width // 8, min(8, model.width // 2 + 1))
-        shaping = Shaping(whitening=0.7, ridge=0.1)
+        # A dictionary far larger than the data's variety would split each programme along the noise.
+        n_features = n_features or max(16, 8 * min(n_real_axes(sample.counts[:5000]), max(8, model.width // 2)))
+        k = k or max(1, min(n_features // 3, max(7 * model.width // 16, min(8, model.width // 2 + 1))))
+        shaping = Shaping(whitening=0.65, ridge=0.1)
         copies = int(np.clip(_CELL_STATES // len(rows), 2, 8))
         n_tokens, steps, batch = copies * len(rows), _CELL_STEPS, min(_CELL_BATCH, copies * len(rows))
     room = min(_BUFFER_BYTES, free_memory(session.machine.device) // 4) // (4 * model.width)

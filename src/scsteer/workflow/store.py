@@ -26,7 +26,7 @@ from scsteer.workflow.layers import Spreader
 from scsteer.workflow.tally import SteerJob, Tally
 from scsteer.workflow.tasks import Machine
 
-_SIGNATURE = "scsteer-signature.txt"
+_SIGNATURE = "scsteer_signature"
 _GENES_A_CHUNK = 4096
 
 
@@ -70,14 +70,14 @@ class Store:
             session.cells.seeds(np.arange(self.adata.n_obs)),
             *session.cells.covariates.values(),
         )
-        self.is_finished = self.path.exists() and any(self.path.iterdir())
+        self.is_finished = self.path.is_file() or (self.path.exists() and any(self.path.iterdir()))
         if self.is_finished:
             self._check_signature(self.path, self.path)
-        elif (self.folder / "store" / _SIGNATURE).exists():
+        elif _signature_of(self.folder / "store"):
             self._check_signature(self.folder / "store", self.folder)
 
     def _check_signature(self, store: Path, shown: Path) -> None:
-        if not (store / _SIGNATURE).exists() or (store / _SIGNATURE).read_text() != self.signature:
+        if _signature_of(store) != self.signature:
             raise FileExistsError(
                 f"{shown} was made with other parameters, features or cells, or not by scsteer. Choose another out=, or delete it."
             )
@@ -86,7 +86,7 @@ class Store:
         """Steer and write the chunks that are missing. Returns the tally of all."""
         parts = self.experiment.session.parts(np.arange(self.adata.n_obs))
         with self._writing():
-            if not (self.folder / "store" / _SIGNATURE).exists():
+            if not _signature_of(self.folder / "store"):
                 self._create(len(parts[0]))
             files = [_tally_file(self.folder, rows[0]) for rows in parts]
             missing = [rows for rows, file in zip(parts, files, strict=True) if not file.exists()]
@@ -103,8 +103,7 @@ class Store:
             chunks = (n_rows, min(_GENES_A_CHUNK, self.adata.n_vars))
             array = root.create_array(f"layers/{name}", shape=self.adata.shape, chunks=chunks, dtype="f4", fill_value=0)
             array.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-        with replacing(self.folder / "store" / _SIGNATURE) as file:
-            file.write_text(self.signature)
+        root.attrs[_SIGNATURE] = self.signature
 
     def finish(self, changes: Changes) -> None:
         """Add the tables and the features, and give the store its name."""
@@ -147,6 +146,14 @@ class Store:
                 error.errno,
                 f"The disk is full, writing {self.folder}. What is written is kept: free some space and make the same call again.",
             ) from error
+
+
+def _signature_of(store: Path) -> object:
+    """What made a store. It is written once the empty layers stand, and is None before that."""
+    try:
+        return zarr.open_group(store, mode="r", use_consolidated=False).attrs.get(_SIGNATURE)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
 
 
 def _tally_file(folder: Path, first_row: int) -> Path:
