@@ -32,7 +32,7 @@ def test_a_planted_programme_is_found_and_steered_both_ways(adata, feature):
     for alpha, direction, ends in [(2, "up", np.s_[:20]), (-2, "down", np.s_[-20:])]:
         ss.tl.steer_feature(adata, feature, alpha)
         assert set(ss.get.genes(adata)["gene"][ends]) == set(PROGRAMMES["alpha programme"])
-        best = ss.get.terms(adata).query("direction == @direction").iloc[0]
+        best = ss.get.terms(adata).query(f"direction == {direction!r}").iloc[0]
         assert (best["term"], best["overlap"], best["size"]) == ("alpha programme", 20, 20)
         assert best["pval_adj"] < 1e-6
 

@@ -93,7 +93,7 @@ def _numbered(names: pd.Index, rows: np.ndarray) -> list[str]:
 
 
 def _add_ranking(both: AnnData, result: Result, columns: np.ndarray, target: Target) -> None:
-    """scanpy's plots want a ranking of exactly these genes for every category, so each baseline gets the mirror image."""
+    """Plots want a ranking of exactly these genes for every category, so each baseline gets the mirror image."""
     group_key, n_genes = result.params["group_key"], len(result["background"])
     steered, mirrored = {}, {}
     for number, group in enumerate(result.conditions["group"]):

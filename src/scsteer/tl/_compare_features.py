@@ -29,7 +29,7 @@ def compare_features(a: Data, b: Data, *, mod: str = "rna") -> pd.DataFrame:
     """
     first, second = (Target.of(data, mod).adata for data in (a, b))
     fit, other = Fit.of(first), Fit.of(second)
-    in_first = fit.genes.match(other.genes.symbols)
+    in_first = fit.genes.match(other.genes.symbols.tolist())
     shared = np.isin(np.arange(len(fit.background)), in_first)
     ours = [genes[shared[genes]] for genes in fit.gene_lists()]
     theirs = [in_first[genes][in_first[genes] >= 0] for genes in other.gene_lists()]

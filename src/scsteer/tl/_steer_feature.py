@@ -66,7 +66,7 @@ def steer_feature(
     :func:`scsteer.get.genes`, :func:`scsteer.get.terms` and :func:`scsteer.get.summary`.
     """
     features, alphas = features_and_alphas(feature, alpha)
-    params = {"verb": "steer_feature"} | de_params(de, groupby, sample_key, min_effect, lfc_null)
+    params: dict[str, Any] = {"verb": "steer_feature"} | de_params(de, groupby, sample_key, min_effect, lfc_null)
     target = Target.of(adata, mod, copy=copy)
     session = Session.resume(Inputs.as_fitted(target, layer, gene_symbols), model, Compute(device, batch_size, client))
     params |= edit_params(session, features, alphas[None], mode, at_genes, n_controls, rng)

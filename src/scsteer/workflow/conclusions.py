@@ -81,10 +81,9 @@ def _verdicts(result: Result) -> pd.DataFrame:
     """For each group the verdict, the symmetry, and the controls' p-value for the programme."""
     programme, terms = result.programme, result.gene_sets
     # Among the result's own terms, the programme is adjusted for multiple tests as the term table is.
-    row = np.flatnonzero(terms.ids == programme.ids[0]) if terms is not None else []
-    among, row = (terms, row[0]) if terms is not None and len(row) else (programme, 0)
+    among = terms if terms is not None and programme.ids[0] in terms.ids else programme
     found = over_representation(moved_genes(result), among)
-    found = found[found["term"] == row]
+    found = found[among.ids[found["term"]] == programme.ids[0]]
     conditions = result.conditions.assign(alpha=lambda table: result.params["alphas"][table["edit"], 0])
     found = found.assign(direction=DIRECTIONS[found["list"] % 2], condition=found["list"] // 2)
     found = found.join(conditions[["alpha", "group"]], on="condition")

@@ -124,7 +124,11 @@ def _measured_table(target: Target, sample: Sample, scores: Scores) -> pd.DataFr
     technical = correlations(
         scores.cells[rows], np.column_stack([np.log(survey.totals[rows]), survey.mitochondrial[rows]])
     )
-    columns = {"n_cells": scores.totals.cells, "r_depth": technical[:, 0], "r_mitochondrial": technical[:, 1]}
+    columns: dict[str, Any] = {
+        "n_cells": scores.totals.cells,
+        "r_depth": technical[:, 0],
+        "r_mitochondrial": technical[:, 1],
+    }
     if (proteins := protein_levels(target, rows)) is not None:
         agreement = correlations(scores.cells[proteins.index.to_numpy()], proteins.to_numpy())
         columns["proteins"] = [",".join(proteins.columns[strongest_genes(row, 3)]) for row in agreement]

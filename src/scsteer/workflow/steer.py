@@ -90,7 +90,8 @@ def steer(
     _describe_genes(result, experiment, gene_sets)
     _check_tables_fit(result, experiment.design)
 
-    job, layers, store = experiment.job(layers=out is not None), {}, None
+    job, store = experiment.job(layers=out is not None), None
+    layers: dict[str, np.ndarray] = {}
     rows = np.flatnonzero(chosen | (out is not None))
     session.announce(len(rows), len(rows) + chosen.sum() * len(experiment.edits))
     spreader = Spreader.of(session, job.genes.numpy())
@@ -198,5 +199,5 @@ def _analyse(
     result["controls"] = None
     if result["genes"] is not None:
         probe = distance_from_probe(result.params["alphas"][:, 0], NEUTRAL[result.params["mode"]]).argmin()
-        add_controls(result, experiment, sizes[probe] > 0, [probe], result.params["rng"])
+        add_controls(result, experiment, sizes[probe] > 0, [int(probe)], result.params["rng"])
     conclude(result)

@@ -110,8 +110,10 @@ class SteerJob:
         for number, outcome in enumerate(steering.outcomes()):
             rows = outcome.rows.cpu().numpy()
             sizes[number, rows] = outcome.size.cpu().numpy()
-            tested = (output[:, : self.n_tested] for output in (outcome.baseline, outcome.steered))
-            tally.moments.append(Moments.of(*tested, strata[rows], cells.totals[rows] if self.pseudobulk else None))
+            before, after = outcome.baseline[:, : self.n_tested], outcome.steered[:, : self.n_tested]
+            tally.moments.append(
+                Moments.of(before, after, strata[rows], cells.totals[rows] if self.pseudobulk else None)
+            )
             if reference is not None and len(rows):
                 unmeasured = distances[0, rows] == 0
                 if unmeasured.any():

@@ -66,7 +66,7 @@ class _Resident:
 def _run_on_worker(name: str, *arguments: Any) -> Any:
     from distributed import get_worker
 
-    resident = get_worker().plugins[name]
+    resident: Any = get_worker().plugins[name]
     return resident.job(resident.machine, *arguments)
 
 

@@ -34,7 +34,7 @@ def chosen_terms(gene_sets: GeneSetsSpec | None, fit: Fit, background: pd.DataFr
     return None if spec is None else terms_over(spec, stored_genes(background, fit["params"]["species"])), name
 
 
-def moved_genes(result: Result, among: np.ndarray | bool = True) -> list[np.ndarray]:
+def moved_genes(result: Result, *, among: np.ndarray | bool = True) -> list[np.ndarray]:
     """For each condition, its top significant genes up and then down, by effect."""
     effects = result.by_condition("effect") * (result.by_condition("significant") & among)
     return [strongest_genes(sign * row, int(result.params["n_genes"])) for row in effects for sign in (1, -1)]
@@ -83,6 +83,6 @@ def _on_other_genes(result: Result, terms: Terms, table: pd.DataFrame) -> np.nda
     """Each term's p-value as if the edit's own genes did not exist, in the lists or in the background."""
     other = ~result["background"]["own"].to_numpy()
     renumbered = np.cumsum(other) - 1
-    lists = [renumbered[genes] for genes in moved_genes(result, other)]
+    lists = [renumbered[genes] for genes in moved_genes(result, among=other)]
     found = over_representation(lists, Terms(terms.ids, terms.names, terms.weights[:, np.flatnonzero(other)]))
     return table[["list", "term"]].merge(found, how="left")["pval"].fillna(1.0).to_numpy()

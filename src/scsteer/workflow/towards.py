@@ -53,7 +53,8 @@ class Groups:
                     f"{group} has {len(rows)} cells, too few to hold some out: each side needs {MIN_CELLS}."
                 )
         units = np.arange(len(labels)) if sample_key is None else target.labels(sample_key).codes
-        held = np.isin(units, _held_out_units(*(np.setdiff1d(units[rows], [-1]) for rows in members), rng))
+        of_source, of_target = (np.setdiff1d(units[rows], [-1]) for rows in members)
+        held = np.isin(units, _held_out_units(of_source, of_target, rng))
         sides = [[rows[(held[rows] == side) & (units[rows] >= 0)] for rows in members] for side in (False, True)]
         if min(len(rows) for side in sides for rows in side) < 2:
             raise ValueError(
