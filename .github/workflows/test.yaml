@@ -54,7 +54,7 @@ jobs:
       - run: pip install ${{ env.CPU_TORCH }}
       - run: pip install '.[docs]' ruff mypy
       - run: ruff check && ruff format --check && mypy
-      - run: sphinx-build -W docs docs/_build
+      - run: sphinx-build -W docs docs/_build/html
 
   package:
     name: Build, and run the demo from the wheel
