@@ -12,6 +12,7 @@ from scsteer.stats.features import (
     participating_genes,
     representatives,
 )
+from scsteer.stats.sampling import as_measured
 from scsteer.stats.sweep import usable_range
 
 rng = np.random.default_rng(0)
@@ -104,6 +105,12 @@ def test_correlations_equal_numpys_and_anova():
     np.testing.assert_allclose(correlations(sparse.csr_array(left), right), np.corrcoef(left.T, right.T)[:3, 3:])
     f = stats.f_oneway(*(left[groups == group] for group in range(3))).statistic
     np.testing.assert_allclose(correlation_ratio(sparse.csr_array(left), groups, 3) ** 2, 2 * f / (2 * f + 77))
+
+
+def test_expression_as_measured_equals_simulated_sequencing():
+    expression, totals = np.tile([0.05, 1, 30, 55, 400], (40_000, 1)), np.full(40_000, 2000.0)
+    simulated = np.log1p(rng.poisson(expression * 0.2) * 5).mean(0)
+    np.testing.assert_allclose(as_measured(np.log1p(expression), totals), simulated, atol=0.015)
 
 
 def test_the_usable_range_ends_at_the_first_unusable_alpha_on_each_side():

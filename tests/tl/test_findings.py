@@ -136,6 +136,7 @@ def test_predictions_stand_beside_the_measured_contrast(adata, feature, out):
         table["predicted"].corr(table["observed"])
     )
     assert table["predicted"].corr(table["observed"]) > 0.8
+    assert table["predicted_at_depth"].corr(table["observed"]) > 0.8
     activity = ss.get.observed(adata, table="activity").groupby("condition")["activation"].mean()
     assert activity["treated"] > 5 * activity["control"]
     if out:

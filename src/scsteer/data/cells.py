@@ -122,7 +122,8 @@ def read_covariates(target: Target, covariates: Mapping[str, object]) -> dict[st
         if bad.any():
             cell = int(bad.argmax())
             raise ValueError(
-                f"obs[{name!r}] is {target.column(name).iloc[cell]!r} in cell {target.adata.obs_names[cell]!r}, a value "
+                f"obs[{name!r}] is {target.column(name).iloc[cell]!r} in cell "
+                f"{target.adata.obs_names[cell]!r}, a value "
                 "that the model was not fitted with. Relabel or drop such cells, or fit the model again."
             )
     return values

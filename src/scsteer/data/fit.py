@@ -60,7 +60,7 @@ class Fit:
 
     @property
     def background(self) -> pd.DataFrame:
-        """The genes that the model covers and the data expresses, by symbol, with each one's `position` in the model."""
+        """The genes that the model covers and the data expresses, by symbol, with their `position` in the model."""
         return self["background"]
 
     @cached_property
@@ -72,7 +72,7 @@ class Fit:
         return unpack(self["gene_sets"])
 
     def gene_lists(self, kind: str = "own") -> list[np.ndarray]:
-        """For each feature, best first, the background genes that are its `"own"`, or that it `"raises"` or `"lowers"`."""
+        """For each feature, best first, the background genes that are its "own", or that it "raises" or "lowers"."""
         return [row[row >= 0] for row in self["feature_genes"][kind]]
 
     def check_features(self, features: Sequence[Any]) -> np.ndarray:
@@ -81,7 +81,8 @@ class Fit:
         for feature in features:
             if isinstance(feature, bool | np.bool_) or not isinstance(feature, int | np.integer):
                 raise TypeError(
-                    f"A feature is a whole number, not {feature!r}. Find one with ss.get.features(adata, term=...).index."
+                    f"A feature is a whole number, not {feature!r}. Find one with ss.get.features(adata, "
+                    "term=...).index."
                 )
             if not 0 <= feature < self.n_features:
                 raise ValueError(f"There is no feature {feature}: they run from 0 to {self.n_features - 1}.")

@@ -121,7 +121,7 @@ class Result:
 
     @property
     def genes(self) -> pd.DataFrame:
-        """The gene table: for each of `conditions` in turn, a row for each background gene, in the background's order."""
+        """The gene table: for each of `conditions` in turn, a row for each background gene, in that order."""
         if self.entry.get("genes") is None:
             raise ValueError(f"The result {self.key!r} has no gene table: run ss.tl.rank_genes(adata, {self.key!r}).")
         return self["genes"]

@@ -40,7 +40,8 @@ def terms_over(gene_sets: GeneSetsSpec | GeneSets, background: Genes) -> Terms |
     if len(kept) and (background.species or not is_go):
         return terms.take(kept)
     warn(
-        f"Enrichment is skipped: the gene sets do not match genes such as {background.symbols[:3].tolist()}. The bundled "
+        f"Enrichment is skipped: the gene sets do not match genes such as {background.symbols[:3].tolist()}. "
+        "The bundled "
         "GO is for human and mouse. Pass your own as gene_sets= (a GMT file, a dict or a source/target table), or "
         "gene_sets=None."
     )

@@ -49,8 +49,8 @@ def features(
     key
         The `key_added` of :func:`~scsteer.tl.screen_features`. Adds `effect`, and sorts by it.
     groupby
-        An `obs` column. Adds `groups`, those that each feature marks, strongest first: their mean activation is above the
-        average and at least a third of the highest.
+        An `obs` column. Adds `groups`, those that each feature marks, strongest first: their mean activation is above
+        the average and at least a third of the highest.
     batch_key
         An `obs` column of batches to flag features for. By default the one that `learn_features` was given.
     {mod}
@@ -58,8 +58,8 @@ def features(
     Returns
     -------
     `n_cells`, `genes`, the best `term` and its `pval_adj`, `n_terms`, the graph's `component` (-1 for none) and
-    `representative`; `polysemantic` and its `programmes`; `technical`, and what the feature `follows` with a correlation
-    of 0.5 or more; and `proteins` where they were measured.
+    `representative`; `polysemantic` and its `programmes`; `technical`, and what the feature `follows` with a
+    correlation of 0.5 or more; and `proteins` where they were measured.
     """
     if sum(query is not None for query in (term, gene, key)) > 1:
         raise ValueError("Give only one of term, gene and key.")
@@ -130,6 +130,7 @@ def _by_gene(fit: Fit, gene: str) -> pd.DataFrame:
     own, raises = ((fit["feature_genes"][kind] == position) @ by_rank / by_rank[0] for kind in ("own", "raises"))
     if not own.any() and not raises.any():
         warn(
-            f"No feature has {gene!r} among its genes. ss.tl.screen_features(adata, genes=[{gene!r}]) ranks them by effect."
+            f"No feature has {gene!r} among its genes. ss.tl.screen_features(adata, genes=[{gene!r}]) ranks "
+            "them by effect."
         )
     return pd.DataFrame({"match": (3 * own + raises) / 4})

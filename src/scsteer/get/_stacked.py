@@ -39,9 +39,9 @@ def stacked(
 
     Returns
     -------
-    Each cell twice, with its own `obs`, its row in `adata` as `obs["steering_row"]`, and `obs["steering"]`: `"baseline"` or
-    `"steered"`. A grouped result also has `obs["steering_group"]`. `uns[key]` is ready for `sc.pl.rank_genes_groups_dotplot`
-    and its like.
+    Each cell twice, with its own `obs`, its row in `adata` as `obs["steering_row"]`, and `obs["steering"]`:
+    `"baseline"` or `"steered"`. A grouped result also has `obs["steering_group"]`. `uns[key]` is ready for
+    `sc.pl.rank_genes_groups_dotplot` and its like.
     """
     from scsteer.workflow.arguments import as_list, whole_number
     from scsteer.workflow.layers import StoredLayers

@@ -22,9 +22,10 @@ def genes(adata: Data, key: str = "steered", *, mod: str = "rna") -> pd.DataFram
 
     Returns
     -------
-    `gene`; `effect`, the mean of steered minus baseline over the cells reached; the test's `score` and `pval`; Bonferroni's
-    `pval_adj`; `significant`, which means consistent and not specific; the mean `baseline`; and where they apply `alpha`,
-    `group`, `logfoldchange`, `sample_agreement`, `pval_control`, and `own` for the genes whose tokens are the feature's own.
+    `gene`; `effect`, the mean of steered minus baseline over the cells reached; the test's `score` and `pval`;
+    Bonferroni's `pval_adj`; `significant`, which means consistent and not specific; the mean `baseline`; and where they
+    apply `alpha`, `group`, `logfoldchange`, `sample_agreement`, `pval_control`, and `own` for the genes whose tokens
+    are the feature's own.
     """
     result = Result.read(Target.of(adata, mod), key)
     effects, background = result.by_condition("effect"), result["background"]
@@ -50,9 +51,9 @@ def terms(adata: Data, key: str = "steered", *, distinct: bool = False, mod: str
 
     Returns
     -------
-    `direction`, `term`, `term_id`; `overlap` with the top genes, and those `genes`; `size` among the tested genes; `pval`
-    and Benjamini–Hochberg's `pval_adj`; `theme`, the best term that rests on mostly the same genes; and where they apply
-    `alpha`, `group`, `pval_control`, and `pval_other`, the p-value without the feature's own genes.
+    `direction`, `term`, `term_id`; `overlap` with the top genes, and those `genes`; `size` among the tested genes;
+    `pval` and Benjamini–Hochberg's `pval_adj`; `theme`, the best term that rests on mostly the same genes; and where
+    they apply `alpha`, `group`, `pval_control`, and `pval_other`, the p-value without the feature's own genes.
     """
     result = Result.read(Target.of(adata, mod), key)
     table, sets = result["terms"], result.gene_sets
@@ -76,7 +77,7 @@ def terms(adata: Data, key: str = "steered", *, distinct: bool = False, mod: str
 def controls(
     adata: Data, key: str = "steered", *, gene: str | None = None, term: str | None = None, mod: str = "rna"
 ) -> pd.DataFrame:
-    """The effects that `pval_control` compares: the real edit's and each random direction's, on the same sample of cells.
+    """The effects that `pval_control` compares: the real edit's and each random direction's, on the same cells.
 
     Parameters
     ----------
@@ -122,8 +123,9 @@ def observed(
     {adata, key}
     table
         `"genes"` has each gene's `predicted` and `observed` change in each `group`, with pydeseq2's `logfoldchange` and
-        `pval_adj` where there are samples. `"groups"` has each group's `correlation` between the two. `"activity"` has each
-        steered feature's mean `activation`, and the `share` of cells where it fires, by group, condition and sample.
+        `pval_adj` where there are samples. `"groups"` has each group's `correlation` between the two. `"activity"` has
+        each steered feature's mean `activation`, and the `share` of cells where it fires, by group, condition and
+        sample.
     {mod}
     """
     result = Result.read(Target.of(adata, mod), key)

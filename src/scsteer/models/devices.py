@@ -48,7 +48,7 @@ def _control_group_limits() -> Iterator[int]:
 
 
 def flops_per_second(device: torch.device) -> float:
-    """Roughly what a transformer achieves here: half the rate of a large matrix product."""
+    """Roughly what a transformer achieves here: a quarter of the rate of a large matrix product."""
     size, dtype = (4096, torch.float16) if device.type == "cuda" else (768, torch.float32)
     matrix = torch.full((size, size), 1 / size, dtype=dtype, device=device)
     seconds = []
@@ -56,7 +56,7 @@ def flops_per_second(device: torch.device) -> float:
         start = perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(perf_counter() - start)
-    return size**3 / min(seconds)
+    return size**3 / 2 / min(seconds)
 
 
 class Batcher:

@@ -12,6 +12,20 @@ def log_normalised(counts: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array((np.log1p(counts.data * (1e4 / totals)), counts.indices, counts.indptr), counts.shape)
 
 
+def as_measured(log_expression: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The mean `log_normalised` value of each gene that sequencing these cells to their `totals` would give.
+
+    A model gives the log of an expected count, and a measurement the expected log, which is lower for faint genes.
+    """
+    rates = np.expm1(np.clip(log_expression, 0, 20)) * (totals / 1e4).astype(np.float32)[:, None]
+    chance, mean = np.exp(-rates), np.zeros_like(rates)
+    for count in range(1, 25):
+        # Chances far below float32's resolution are dropped, since arithmetic on denormal numbers is very slow.
+        chance = np.where(chance > 1e-12, chance * rates / count, 0)
+        mean += chance * np.log1p(1e4 * count / totals).astype(np.float32)[:, None]
+    return np.where(rates > 10, log_expression - 0.5 / np.maximum(rates, 10), mean).mean(0, dtype=np.float64)
+
+
 def _standardised(counts: sparse.csr_array, n_genes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The most dispersed genes, their log-normalised values as z-scores, and their means and spreads."""
     totals, sums = counts.sum(1).astype(np.float64), counts.sum(0).astype(np.float64)

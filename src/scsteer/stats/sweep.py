@@ -25,7 +25,7 @@ def verdict(programme: pd.DataFrame, neutral: float, *, any_significant_gene: bo
 
 
 def symmetry(effects: dict[float, np.ndarray], neutral: float) -> float:
-    """1 if the nearest alphas at equal distances from `neutral` have exactly opposite effects; NaN with no such pair."""
+    """1 if the nearest alphas at equal distances from `neutral` have opposite effects; NaN with no such pair."""
     for high in sorted(alpha for alpha in effects if alpha > neutral):
         for low in effects:
             if np.isclose(high - neutral, neutral - low) and effects[high].std() and effects[low].std():

@@ -40,9 +40,9 @@ def optimise(
 ) -> Edit:
     """Tune the alphas of `edit`, which start neutral, and keep at most `max_features` of its features.
 
-    `draw` gives a step's cells, a batch at a time, with the point that each should reach. The loss is their mean squared
-    distance from it, in units of the squared `gap`, plus the study's L1 penalty. The features that do least are dropped
-    bit by bit, so that the others can take over their work.
+    `draw` gives a step's cells, a batch at a time, with the point that each should reach. The loss is their mean
+    squared distance from it, in units of the squared `gap`, plus the study's L1 penalty. The features that do least are
+    dropped bit by bit, so that the others can take over their work.
     """
     neutral, n_candidates = edit.alphas, len(edit.features)
     change = torch.zeros_like(neutral, requires_grad=True)

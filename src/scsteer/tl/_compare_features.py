@@ -23,9 +23,10 @@ def compare_features(a: Data, b: Data, *, mod: str = "rna") -> pd.DataFrame:
 
     Returns
     -------
-    For each live feature of `a`, best first: its `match` in `b`; `gene_similarity`, |A ∩ B| / √(|A|·|B|) of their genes;
-    where both fits are of the same cells the `correlation` of their activations, by which they are then matched; whether
-    the match is `mutual`; whether the feature `recurs` (correlation ≥ 0.7, or else gene similarity ≥ 0.5); and both terms.
+    For each live feature of `a`, best first: its `match` in `b`; `gene_similarity`, |A ∩ B| / √(|A|·|B|) of their
+    genes; where both fits are of the same cells the `correlation` of their activations, by which they are then matched;
+    whether the match is `mutual`; whether the feature `recurs` (correlation ≥ 0.7, or else gene similarity ≥ 0.5); and
+    both terms.
     """
     first, second = (Target.of(data, mod).adata for data in (a, b))
     fit, other = Fit.of(first), Fit.of(second)

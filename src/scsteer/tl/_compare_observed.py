@@ -9,7 +9,7 @@ from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.workflow.design import labels_of
 from scsteer.workflow.observed import Contrast
-from scsteer.workflow.redo import effects_by_group, unchanged_inputs
+from scsteer.workflow.redo import predictions, unchanged_inputs
 from scsteer.workflow.session import Compute
 
 
@@ -61,18 +61,20 @@ def compare_observed(
     groups = labels_of(target, groupby, np.ones(target.adata.n_obs, bool))
     contrast = Contrast.of(target, groups, condition_key, reference, condition, sample_key)
     inputs, symbols = unchanged_inputs(target, result), result["background"].index
-    predicted = effects_by_group(target, result, groupby, model, Compute(device))
+    predicted = predictions(inputs, result, groupby, model, Compute(device))
     measured = contrast.changes(inputs, inputs.genes.match(symbols), list(predicted))
 
     tables = [
-        pd.DataFrame({"group": group, "gene": symbols, "predicted": predicted[group]}).join(table)
+        pd.DataFrame({"group": group, "gene": symbols}).join([predicted[group], table])
         for group, table in measured.items()
     ]
-    with np.errstate(invalid="ignore"):
-        agreement = [np.corrcoef(table["predicted"], table["observed"])[0, 1] for table in tables]
+    agreement = {
+        column.replace("predicted", "correlation"): [table[column].corr(table["observed"]) for table in tables]
+        for column in tables[0].filter(like="predicted")
+    }
     result["observed"] = {
         "genes": pd.concat(tables, ignore_index=True).astype({"group": "category", "gene": "category"}),
-        "groups": pd.DataFrame({"group": list(measured), "correlation": agreement}),
+        "groups": pd.DataFrame({"group": list(measured)} | agreement),
         "activity": contrast.activity(scores_of(target.adata), result.params["features"]),
         "params": {
             "condition_key": condition_key,

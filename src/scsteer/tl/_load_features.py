@@ -43,8 +43,8 @@ def load_features(
     ----------
     {adata}
     source
-        An object or h5ad file that has features, a folder from :func:`save_features`, or the files of SAELens, sparsify,
-        dictionary_learning or the study.
+        An object or h5ad file that has features, a folder from :func:`save_features`, or the files of SAELens,
+        sparsify, dictionary_learning or the study.
     model
         The model that the features belong to. Other projects' files need it, as do features of your own model.
     block

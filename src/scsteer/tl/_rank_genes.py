@@ -28,14 +28,15 @@ def rank_genes(
 ) -> Data | None:
     """Redo a result's test of steered against baseline, and its enrichment with it.
 
-    It reads the layers where they hold all that is needed. Otherwise, or if the cells or counts have changed, it steers again.
+    It reads the layers where they hold all that is needed. Otherwise, or if the cells or counts have changed, it steers
+    again.
 
     Parameters
     ----------
     {adata, key}
     method
-        `"paired"` is a paired t-test of cells, or of sample means. `"wilcoxon"` and `"t-test"` are scanpy's unpaired tests
-        of cells. `"deseq2"` is pydeseq2 on predicted counts summed by sample, and needs `sample_key`.
+        `"paired"` is a paired t-test of cells, or of sample means. `"wilcoxon"` and `"t-test"` are scanpy's unpaired
+        tests of cells. `"deseq2"` is pydeseq2 on predicted counts summed by sample, and needs `sample_key`.
     {groupby}
         By default the result's own; False for none.
     {sample_key}

@@ -48,22 +48,23 @@ def steer_feature(
     feature
         A feature's number, several to edit together, or a dict of feature to alpha.
     alpha
-        The strength: one number, or one for each feature. In the default mode 1 changes nothing and 0 removes the feature.
+        The strength: one number, or one for each feature. In the default mode 1 changes nothing and 0 removes the
+        feature.
     {mode, mask, at_genes, groupby, sample_key, de}
         None skips the tables.
     {min_effect, lfc_null, gene_sets}
         `"auto"` takes those that annotated the features.
     {n_controls}
     out
-        `"memory"` stores two layers. None stores none, and runs only the cells to be edited. A path that ends in `.zarr`
-        gets the layers chunk by chunk, and the same call resumes a run that was killed.
+        `"memory"` stores two layers. None stores none, and runs only the cells to be edited. A path that ends in
+        `.zarr` gets the layers chunk by chunk, and the same call resumes a run that was killed.
     {max_cells, key_added, mod, layer, gene_symbols, model, device, batch_size, client, rng, copy}
 
     Returns
     -------
-    Sets `layers[key_added]`, `layers[key_added + "_baseline"]`, `obs[key_added + "_edit"]`, `obs[key_added + "_mask"]` if
-    only some cells were chosen, and `uns[key_added]` in the layout of scanpy's `rank_genes_groups`. Read the tables with
-    :func:`scsteer.get.genes`, :func:`scsteer.get.terms` and :func:`scsteer.get.summary`.
+    Sets `layers[key_added]`, `layers[key_added + "_baseline"]`, `obs[key_added + "_edit"]`, `obs[key_added + "_mask"]`
+    if only some cells were chosen, and `uns[key_added]` in the layout of scanpy's `rank_genes_groups`. Read the tables
+    with :func:`scsteer.get.genes`, :func:`scsteer.get.terms` and :func:`scsteer.get.summary`.
     """
     features, alphas = features_and_alphas(feature, alpha)
     params: dict[str, Any] = {"verb": "steer_feature"} | de_params(de, groupby, sample_key, min_effect, lfc_null)

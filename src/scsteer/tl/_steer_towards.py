@@ -70,7 +70,8 @@ def steer_towards(
     -------
     Sets what :func:`steer_feature` sets, for the cells of `source`. :func:`scsteer.get.summary` gives the `features`,
     `alphas` and `mode` to pass to :func:`steer_feature` on other cells and, on the 30% held out of the search,
-    `fraction_closer`, `gap_closed`, and `gap_closed_mean_difference` for the plain difference of the mean hidden states.
+    `fraction_closer`, `gap_closed`, and `gap_closed_mean_difference` for the plain difference of the mean hidden
+    states.
     """
     one_of("mode", mode, ("add", "scale"))
     one_of("objective", objective, ("expression", "latent"))

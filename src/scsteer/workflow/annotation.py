@@ -29,7 +29,8 @@ def annotated(fit: Fit, gene_sets: GeneSetsSpec | None, edge_threshold: float | 
         rows = found.to_numpy()
         programmes[feature] = known.names[rows[unrelated(overlap_genes(known, rows, own[feature]))]].tolist()
 
-    # The study's 0.2 is for gene tokens. A cell-level model's features all share cell-type genes, and would form one lump.
+    # The study's 0.2 is for gene tokens. A cell-level model's features all share cell-type genes, and would form one
+    # lump.
     threshold = edge_threshold or (0.2 if fit.gene_tokens else 0.5)
     edges, components = feature_graph(own, len(symbols), threshold)
     n_terms = np.bincount(enriched["feature"], minlength=fit.n_features)

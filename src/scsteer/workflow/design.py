@@ -50,7 +50,8 @@ class Design:
             )
         if (self.method == "deseq2" or self.by_sample) and len(self.samples.categories) < 2:
             raise ValueError(
-                "A test of samples needs biological replicates: sample_key= must name a column with at least two donors "
+                "A test of samples needs biological replicates: sample_key= must name a column with at "
+                "least two donors "
                 'or animals. Cells are not replicates of each other; to test cells, use "paired" without sample_key.'
             )
 

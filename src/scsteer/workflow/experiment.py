@@ -52,7 +52,7 @@ class Experiment:
         return np.isin(self.session.present, np.concatenate([own[feature] for feature in self.params["features"]]))
 
     def job(self, *, layers: bool) -> SteerJob:
-        """The main pass. It decodes the tested genes, the rest of the fit's, and for layers all others that are here."""
+        """The main pass. It decodes the tested genes, the rest of the fit's, and for layers all the others."""
         session = self.session
         genes = np.concatenate([self.tested, np.setdiff1d(session.positions, self.tested)])
         stored = session.fit["reference"]

@@ -109,12 +109,14 @@ def _report(session: Session, figures: dict[str, float]) -> None:
         raise ValueError(f"{model.name} gave hidden states that are not finite. Test it with ss.tl.check_model.")
     if explained < _POOR_FIT:
         warn(
-            f"The autoencoder explains only {explained:.0%} of the variance of these cells' hidden states. Check that it "
+            f"The autoencoder explains only {explained:.0%} of the variance of these cells' hidden states. "
+            "Check that it "
             f"belongs to block {model.block} of {model.name}, or learn features on these cells with a larger k."
         )
     if model.output == LOG_EXPRESSION and model.source and agreement < _POOR_OUTPUT:
         warn(
-            f"The output of {model.name} correlates only {agreement:.2f} with the observed expression. Check its weights and genes."
+            f"The output of {model.name} correlates only {agreement:.2f} with the observed expression. Check its "
+            "weights and genes."
         )
 
 

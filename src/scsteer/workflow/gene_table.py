@@ -54,7 +54,8 @@ def add_gene_table(
         tables.append(table)
     if sampled:
         warn(
-            f"Without layers, {design.method!r} ran on a sample of {UNSTORED_CELLS:,} cells. The effects are of all cells."
+            f"Without layers, {design.method!r} ran on a sample of {UNSTORED_CELLS:,} cells. The effects are "
+            "of all cells."
         )
     result.set_params(cells_sampled=sampled)
     genes = pd.concat(tables, ignore_index=True)
@@ -83,7 +84,8 @@ def _check_samples(design: Design, moments: Sequence[Moments], conditions: pd.Da
     replicates = {group: len(reached.intersection(design.strata_of(group))) for group in conditions["group"]}
     if max(replicates.values()) < 2:
         raise ValueError(
-            "The edit reached cells of only one sample, and a test of samples needs at least two biological replicates. "
+            "The edit reached cells of only one sample, and a test of samples needs at least two biological "
+            "replicates. "
             'Edit more cells, say with mode="add", or test cells by leaving out sample_key.'
         )
     if len(dropped := names.delete(list({stratum % len(names) for stratum in reached}))):

@@ -53,7 +53,8 @@ def learn_local_model(
     genes = canonical_genes(sample.counts, min_cells=3)
     if len(sample.rows) < MIN_LOCAL_CELLS or len(genes) < MIN_LOCAL_GENES:
         raise ValueError(
-            f"The local model needs at least {MIN_LOCAL_CELLS} cells with counts and {MIN_LOCAL_GENES} genes detected in "
+            f"The local model needs at least {MIN_LOCAL_CELLS} cells with counts and {MIN_LOCAL_GENES} genes "
+            "detected in "
             f"three cells; there are {len(sample.rows)} cells and {len(genes)} such genes."
         )
     covariates = {} if batch_key is None else {batch_key: sorted(inputs.target.labels(batch_key).categories)}
@@ -76,7 +77,10 @@ def gene_match(session: Session, survey: Survey) -> dict[str, float]:
     model, n_matched = session.model, int((session.cells.columns >= 0).sum())
     genes = n_matched / len(model.genes)
     counts = float(survey.gene_totals[session.cells.positions >= 0].sum() / survey.gene_totals.sum())
-    found = f"{n_matched} of the {len(model.genes)} genes of {model.name} ({genes:.0%}) are here, with {counts:.0%} of the counts."
+    found = (
+        f"{n_matched} of the {len(model.genes)} genes of {model.name} ({genes:.0%}) are here, with {counts:.0%} "
+        "of the counts."
+    )
     advice = ' Check the species and gene_symbols=, or use model="local".'
     if not counts or (genes < 0.1 and n_matched < 100):
         raise ValueError(f"Only {found}{advice}")

@@ -21,7 +21,7 @@ MIN_CELLS = 3
 
 @dataclass(frozen=True)
 class Contrast:
-    """The `strata` that have cells (group, condition, sample, whether `treated`, `n_cells`), and each cell's `codes`."""
+    """The `strata` that have cells (group, condition, sample, `treated`, `n_cells`), and each cell's `codes`."""
 
     strata: pd.DataFrame
     codes: np.ndarray
@@ -46,7 +46,8 @@ class Contrast:
         others = [name for name in candidates if name != str(reference)]
         if len(others) != 1:
             raise ValueError(
-                f"Name one condition to compare with {reference!r}, as condition=: obs[{condition_key!r}] has {list(conditions.categories)}."
+                f"Name one condition to compare with {reference!r}, as condition=: obs[{condition_key!r}] has "
+                f"{list(conditions.categories)}."
             )
         samples = (
             target.labels(sample_key) if sample_key else pd.Categorical.from_codes(np.zeros(len(groups), int), ["all"])
@@ -83,7 +84,8 @@ class Contrast:
                 untested.append(group)
         if untested:
             warn(
-                f"The groups {untested} have under two samples of {MIN_CELLS} cells in a condition, so DESeq2 skips them."
+                f"The groups {untested} have under two samples of {MIN_CELLS} cells in a condition, so "
+                "DESeq2 skips them."
             )
         if not tables:
             raise ValueError(f"No group that the edit reached has {MIN_CELLS} cells in each condition.")

@@ -89,7 +89,7 @@ def feature_genes(session: Session, sample: Sample, scores: Scores, positions: n
 
 
 def _cell_genes(session: Session, sample: Sample, scores: Scores, positions: np.ndarray) -> tuple[list, list, list]:
-    """Own genes are those whose expression follows the feature. What it moves is found by steering some of its cells."""
+    """Own genes are those whose expression follows the feature. What it moves is found by steering its cells."""
     machine, activations = session.machine, scores.cells[sample.rows]
     expression = log_normalised(sample.counts)[:, session.cells.columns[positions]]
     own = [strongest_genes(row, _CORRELATED_GENES) for row in correlations(activations, expression)]

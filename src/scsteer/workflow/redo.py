@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from scsteer.data.cells import READ_SIZE, marks_of, split
 from scsteer.data.fit import Fit
 from scsteer.data.results import Result, digest, layer_keys
 from scsteer.data.target import Changes, Target
-from scsteer.steering.moments import Moments
+from scsteer.models.backbone import LOG_EXPRESSION
+from scsteer.stats.sampling import as_measured, at_most
 from scsteer.workflow.conclusions import conclude
 from scsteer.workflow.design import Design
 from scsteer.workflow.experiment import Experiment
@@ -16,6 +18,8 @@ from scsteer.workflow.gene_table import add_gene_table
 from scsteer.workflow.layers import StoredLayers
 from scsteer.workflow.session import Compute, Inputs, Session
 from scsteer.workflow.steer import steer
+
+_CELLS_AT_DEPTH = 256
 
 
 def observed_totals(inputs: Inputs, result: Result) -> np.ndarray | None:
@@ -34,7 +38,8 @@ def unchanged_inputs(target: Target, result: Result) -> Inputs:
     inputs = Inputs.of(target, result.params["counts_layer"], result.params["gene_symbols"])
     if observed_totals(inputs, result) is None:
         raise ValueError(
-            f"The counts have changed since the result {result.key!r} was made: run ss.tl.{result.params['verb']} again."
+            f"The counts have changed since the result {result.key!r} was made: run "
+            f"ss.tl.{result.params['verb']} again."
         )
     return inputs
 
@@ -49,22 +54,34 @@ def resumed(target: Target, result: Result, model: object, compute: Compute) -> 
     return Experiment(session, result.params, Design(target, result.params, result.chosen(target)))
 
 
-def effects_by_group(
-    target: Target, result: Result, groupby: str | None, model: object, compute: Compute
-) -> dict[str, np.ndarray]:
-    """One edit's effects in each group that it reached."""
-    if result["genes"] is not None and groupby == result.params["group_key"]:
-        return dict(zip(result.conditions["group"], result.by_condition("effect"), strict=True))
-    regrouped = Result(result.key, dict(result.entry))
+def predictions(
+    inputs: Inputs, result: Result, groupby: str | None, model: object, compute: Compute
+) -> dict[str, pd.DataFrame]:
+    """One edit's effects in each group that it reached and, for expression, those that sequencing would measure."""
+    target, regrouped = inputs.target, Result(result.key, dict(result.entry))
     regrouped.set_params(group_key=groupby, sample_key=None, method="paired")
     design, rows = Design(target, regrouped.params, result.chosen(target)), np.flatnonzero(result.edit_sizes(target))
-    if (layers := StoredLayers.of(target, result)) is not None or not len(rows):
-        moments = layers.moments(rows, design.strata, None) if layers else Moments()
+    if not len(rows):
+        raise ValueError(f"The edit of {result.key!r} changed no cell, so there is nothing to compare.")
+    source = StoredLayers.of(target, result) or resumed(target, regrouped, model, compute)
+    if result["genes"] is not None and groupby == result.params["group_key"]:
+        effects = dict(zip(result.conditions["group"], result.by_condition("effect"), strict=True))
     else:
-        experiment = resumed(target, regrouped, model, compute)
-        (moments,) = experiment.of_sample(experiment.edits, rows, "Steering").moments
-    effects = {group: moments.effect(design.strata_of(group)) for group in design.groups.categories}
-    return {group: effect for group, effect in effects.items() if effect is not None}
+        if isinstance(source, StoredLayers):
+            moments = source.moments(rows, design.strata, None)
+        else:
+            (moments,) = source.of_sample(source.edits, rows, "Steering").moments
+        effects = {group: moments.effect(design.strata_of(group)) for group in design.groups.categories}
+    tables = {group: pd.DataFrame({"predicted": effect}) for group, effect in effects.items() if effect is not None}
+    if result.params["output"] == LOG_EXPRESSION:
+        rng = np.random.default_rng(result.params["rng"])
+        for group, table in tables.items():
+            cells = at_most(rows[np.isin(design.strata[rows], design.strata_of(group))], _CELLS_AT_DEPTH, rng)
+            before, after = (
+                as_measured(values, inputs.counts.read(cells).sum(1)) for values in source.values(0, cells)
+            )
+            table["predicted_at_depth"] = after - before
+    return tables
 
 
 def retested(target: Target, result: Result, params: dict[str, Any], model: object, compute: Compute) -> Changes:

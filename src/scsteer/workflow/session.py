@@ -22,7 +22,7 @@ from scsteer.workflow.tasks import Job, Machine, run_on_cluster
 from scsteer.workflow.weights import restore_model, restore_sae
 
 T = TypeVar("T")
-_LONG_RUN_SECONDS = 120
+_LONG_RUN_SECONDS, _WORTH_ESTIMATING = 120, 1e12
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Session:
         )
         blocks = n_encoded * (model.block + 1) + n_decoded * (model.n_blocks - model.block - 1)
         operations = blocks * (24 * tokens * model.width**2 + 4 * tokens**2 * model.width)
-        seconds = operations / flops_per_second(self.machine.device) if operations > 1e12 else 0
+        seconds = operations / flops_per_second(self.machine.device) if operations > _WORTH_ESTIMATING else 0
         if seconds > _LONG_RUN_SECONDS:
             time = f"{seconds / 3600:.1f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
             logger.warning("%s on %s: this will take up to about %s.", model.name, self.machine.device, time)

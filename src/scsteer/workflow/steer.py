@@ -64,7 +64,8 @@ def check_out(target: Target, out: Out) -> None:
         check_memory(
             8 * n_cells * n_genes,
             f"Two layers of {n_cells:,} cells and {n_genes:,} genes",
-            'Pass out=None for the tables alone or out="steered.zarr" to write the layers to disk, or subset the cells.',
+            'Pass out=None for the tables alone or out="steered.zarr" to write the layers to disk, or '
+            "subset the cells.",
         )
     elif out is not None and not (isinstance(out, str | PathLike) and Path(out).suffix == ".zarr"):
         raise ValueError(f'out={out!r} is not "memory", None, or a path that ends in ".zarr".')
@@ -170,22 +171,28 @@ def _check_outcome(result: Result, tally: Tally) -> None:
     params, silent = result.params, result.params["features"][~tally.fired.any(1)].tolist()
     neutral = (params["alphas"] == NEUTRAL[params["mode"]]).all()
     if params["mode"] == "scale" and silent:
-        message = f'Feature {", ".join(map(str, silent))} is silent in all chosen cells, and scaling cannot switch it on: use mode="add".'
+        message = (
+            f"Feature {', '.join(map(str, silent))} is silent in all chosen cells, and scaling cannot switch it on: "
+            'use mode="add".'
+        )
         if len(silent) == len(params["features"]):
             raise ValueError(message)
         warn(message)
     if not neutral and not tally.sizes.any():
         raise ValueError(
-            'The edit reaches no token of the chosen cells. Choose other genes with at_genes=, or use mode="add" where the '
+            "The edit reaches no token of the chosen cells. Choose other genes with at_genes=, or use "
+            'mode="add" where the '
             "feature is silent."
         )
     if not all(np.isfinite(sums).all() for moments in tally.moments for sums in moments.sums.values()):
         raise ValueError(
-            f"{params['model']} gave values that are not finite at alpha = {params['alphas'].ravel().tolist()}. Use a smaller alpha."
+            f"{params['model']} gave values that are not finite at alpha = {params['alphas'].ravel().tolist()}. "
+            "Use a smaller alpha."
         )
     if not result.is_sweep and result["distances"][0] > USABLE_DISTANCE:
         warn(
-            f"At this alpha the steered cells are {result['distances'][0]:.1f} times as far from real cells as they were, "
+            f"At this alpha the steered cells are {result['distances'][0]:.1f} times as far from real cells "
+            "as they were, "
             "which is outside the usable range. ss.tl.sweep gives the usable alphas."
         )
 

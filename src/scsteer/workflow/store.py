@@ -1,6 +1,7 @@
 """Layers written to a zarr store chunk by chunk, so that a killed run goes on where it stopped.
 
-The store is built in `NAME.zarr.partial` and renamed when it is whole, so an unfinished one is never found as `NAME.zarr`.
+The store is built in `NAME.zarr.partial` and renamed when it is whole, so an unfinished one is never found as
+`NAME.zarr`.
 """
 
 import errno
@@ -79,7 +80,8 @@ class Store:
     def _check_signature(self, store: Path, shown: Path) -> None:
         if _signature_of(store) != self.signature:
             raise FileExistsError(
-                f"{shown} was made with other parameters, features or cells, or not by scsteer. Choose another out=, or delete it."
+                f"{shown} was made with other parameters, features or cells, or not by scsteer. Choose another "
+                "out=, or delete it."
             )
 
     def fill(self, job: SteerJob, spreader: Spreader) -> Tally:
@@ -144,7 +146,8 @@ class Store:
                 raise
             raise OSError(
                 error.errno,
-                f"The disk is full, writing {self.folder}. What is written is kept: free some space and make the same call again.",
+                f"The disk is full, writing {self.folder}. What is written is kept: free some space and make the "
+                "same call again.",
             ) from error
 
 

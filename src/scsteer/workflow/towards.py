@@ -58,7 +58,8 @@ class Groups:
         sides = [[rows[(held[rows] == side) & (units[rows] >= 0)] for rows in members] for side in (False, True)]
         if min(len(rows) for side in sides for rows in side) < 2:
             raise ValueError(
-                f"obs[{sample_key!r}] has too few samples to hold some out: source and target each need cells in at least "
+                f"obs[{sample_key!r}] has too few samples to hold some out: source and target each need cells "
+                "in at least "
                 "two. Leave out sample_key to hold out cells."
             )
         return cls(labels.isin(names[0]), (sides[0][0], sides[0][1]), (sides[1][0], sides[1][1]))
@@ -118,7 +119,8 @@ class Search:
                     self.machine.device
                 )
                 n_cells += size
-                # Adding gives every cell the same push. Aimed at one point, it would overshoot to where outputs all look alike.
+                # Adding gives every cell the same push. Aimed at one point, it would overshoot to where outputs all
+                # look alike.
                 origin = readout(state, state.hidden) if mode == "add" else source.readout.expand(size, -1)
                 yield state, origin + target.readout - source.readout
 
