@@ -19,6 +19,7 @@ dependencies:
   - scanpy >=1.11
   - scipy >=1.13
   - tqdm >=4.66
+  - zarr >=3.1
   - pip
   - pip:
       # Not on conda-forge.

@@ -38,6 +38,7 @@ requirements:
     - scanpy >=1.11
     - scipy >=1.13
     - tqdm >=4.66
+    - zarr >=3.1
 
 tests:
   - script:
