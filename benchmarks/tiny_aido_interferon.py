@@ -17,6 +17,7 @@ import scanpy as sc
 import torch
 from common import VIRAL_TERM
 from safetensors.torch import save_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import scsteer as ss
 from scsteer.models.aido import _published_name, token_values
@@ -51,7 +52,9 @@ def train(adata, folder, minutes):
         seen = torch.binomial(cells, torch.empty_like(cells[:, :1]).uniform_(0.1, 1).expand_as(cells))
         values = token_values(seen)
         values[:, :-2][torch.rand_like(cells) < 0.3 * torch.rand_like(cells[:, :1])] = -1
-        loss = (torch.vmap(predict)(values) - token_values(cells))[:, :-2].square().mean()
+        with sdpa_kernel(SDPBackend.MATH):  # the fused kernels cannot be differentiated under vmap
+            predicted = torch.vmap(predict)(values)
+        loss = (predicted - token_values(cells))[:, :-2].square().mean()
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)

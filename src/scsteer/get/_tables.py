@@ -125,7 +125,8 @@ def observed(
         `"genes"` has each gene's `predicted` and `observed` change in each `group`, with pydeseq2's `logfoldchange` and
         `pval_adj` where there are samples. `"groups"` has each group's `correlation` between the two. `"activity"` has
         each steered feature's mean `activation`, and the `share` of cells where it fires, by group, condition and
-        sample.
+        sample. For a model of expression, `predicted_at_depth` and `correlation_at_depth` are for the change that
+        sequencing the edited cells to their own depth would show, which is on the scale of `observed`.
     {mod}
     """
     result = Result.read(Target.of(adata, mod), key)

@@ -45,7 +45,9 @@ def observed(
     size = (max(5, 2.9 * columns), max(4, 0.8 + 2.2 * -(-len(groups) // columns)))
     canvas = Canvas(ax, size, len(groups), columns=columns)
     compared = view.params["observed"]
-    for number, (panel, (name, correlation)) in enumerate(zip(canvas.axes, groups.to_numpy(), strict=True)):
+    for number, (panel, (name, correlation)) in enumerate(
+        zip(canvas.axes, groups[["group", "correlation"]].to_numpy(), strict=True)
+    ):
         table = rows_of(genes, group=name)
         panel.scatter(table["observed"], table["predicted"], s=5, color=DOWN, alpha=0.5, linewidths=0, rasterized=True)
         for line in (panel.axhline, panel.axvline):
