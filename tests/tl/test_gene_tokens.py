@@ -94,7 +94,12 @@ def test_steering_towards_and_controls_work_on_tokens(cells, mode):
     summary = ss.get.summary(cells)
     assert len(summary["features"]) <= 5
     # Each mode gains on what it aims at: adding shifts the mean, and scaling draws cells to the target's centre.
-    assert summary["gap_closed"] > 0 if mode == "add" else summary["fraction_closer"] > 0.5
+    source = (cells.obs["cell_type"] == "plain").to_numpy()
+    goal = cells.layers["steered_baseline"][~source].mean(0)
+    before, after = (cells.layers[layer][source] - goal for layer in ("steered_baseline", "steered"))
+    if mode == "add":
+        before, after = before.mean(0), after.mean(0)
+    assert np.linalg.norm(after) < 0.99 * np.linalg.norm(before)
     assert set(ss.get.genes(cells)["pval_control"]) <= {0.25, 0.5, 0.75, 1}
 
 

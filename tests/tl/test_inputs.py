@@ -154,7 +154,7 @@ def test_twenty_cells_work_and_fewer_are_told_the_minimum():
 def test_dropped_genes_are_matched_by_name_with_a_warning(adata, feature):
     part = adata[:, 10:].copy()
     with pytest.warns(UserWarning, match="10 of the 300 genes"):
-        ss.tl.steer_feature(part, feature, 2)
+        ss.tl.steer_feature(part, feature, 1, mode="add")
     assert set(ss.get.genes(part)["gene"].head(10)) == {f"gene{i}" for i in range(10, 20)}
     assert ss.get.terms(part).iloc[0][["term", "size"]].tolist() == ["alpha programme", 10]
 
@@ -163,7 +163,7 @@ def test_an_unknown_species_gets_one_warning_and_a_verdict_on_its_own_genes(plan
     adata = planted_cells()
     with pytest.warns(UserWarning) as caught:
         ss.tl.load_features(adata, planted_fit)
-        ss.tl.steer_feature(adata, feature, 2)
+        ss.tl.steer_feature(adata, feature, 1.1)
         ss.tl.sweep(adata, feature, [0, 2])
     assert ["gene_sets=" in str(warning.message) for warning in caught if warning.category is UserWarning] == [True]
     assert ss.get.summary(adata, "sweep")["behaviour"] == "activator"
@@ -190,10 +190,10 @@ def test_with_the_batch_given_features_describe_biology():
     ss.tl.learn_features(blind, gene_sets=GENE_SETS)
     ss.tl.learn_features(told, gene_sets=GENE_SETS, batch_key="batch")
     flagged = ss.get.features(blind, batch_key="batch")
-    assert flagged["r_batch"].max() > 0.8
+    assert flagged["technical"].sum() >= 2
     assert "batch" in flagged.loc[flagged["r_batch"].idxmax(), "follows"]
     table = ss.get.features(told, term="alpha programme")
-    assert table["r_batch"].max() < 0.5
+    assert table["r_batch"].max() < 0.2
     assert np.corrcoef(told.obsm["X_sae"][:, table.index[0]].toarray()[:, 0], told.obs["alpha"])[0, 1] > 0.7
     told.obs["batch"] = "three"
     with pytest.raises(ValueError, match="'three'"):

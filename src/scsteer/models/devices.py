@@ -1,6 +1,8 @@
 """Choosing a device, and batches that fit in its memory."""
 
+import copy
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from time import perf_counter
 from typing import TypeVar
@@ -22,6 +24,19 @@ def best_device(device: str | torch.device | None) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"There is no device {str(device)!r} here. Pass device=None for the best one.") from error
     return torch.device(device)
+
+
+def placed(model: Backbone, device: torch.device) -> Backbone:
+    """The model ready to run on `device`. One that has to move is copied, so the user's own stays where it is."""
+    here = torch.empty(0, device=device).device
+    if any(tensor.device != here for tensor in chain(model.parameters(), model.buffers())):
+        model = copy.deepcopy(model).to(device)
+    return model.eval()
+
+
+def add_at(table: torch.Tensor, rows: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Add `values` to their `rows` of `table`, in the way that gives the same bits on every run on this device."""
+    return table.index_put_((rows,), values, accumulate=True) if table.is_cuda else table.index_add_(0, rows, values)
 
 
 def free_memory(device: torch.device | None = None) -> int:

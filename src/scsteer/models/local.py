@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm, linear
+from torch.nn.functional import embedding, gelu, layer_norm, linear
 
 from scsteer.models.backbone import Backbone, Batch, State
 
@@ -47,7 +47,7 @@ class LocalModel(Backbone):
     def embed(self, values: Tensor, batches: Tensor, dropout: Tensor | None = None) -> Tensor:
         centred = values - self.weights["centre"][batches]
         kept = centred if dropout is None else centred * dropout
-        return linear(kept, self.weights["embedding"]) + self.weights["entry"].index_select(0, batches)
+        return linear(kept, self.weights["embedding"]) + embedding(batches, self.weights["entry"])
 
     def run(self, hidden: Tensor, blocks: range) -> Tensor:
         w = self.weights
@@ -59,7 +59,7 @@ class LocalModel(Backbone):
     def logits(self, hidden: Tensor, batches: Tensor) -> Tensor:
         w = self.weights
         # No norm comes before the head: it would cancel an edit along the direction that a cell already has.
-        logits = linear(hidden + w["exit"].index_select(0, batches), w["head"], w["head_bias"])
+        logits = linear(hidden + embedding(batches, w["exit"]), w["head"], w["head_bias"])
         return logits + w["offset"][batches] if len(w["offset"]) > 1 else logits
 
 

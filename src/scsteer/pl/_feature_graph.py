@@ -82,7 +82,7 @@ def _component(ax: Axes, features: pd.DataFrame, edges: pd.DataFrame, *, alone: 
         if not numbered:
             ax.annotate(str(lead), layout[lead], (5, 4), textcoords="offset points", fontsize=SMALL, color=UP)
     if len(terms := features.loc[features["term"] != "", "term"].value_counts()):
-        title += "\n" + plain(f"{terms.index[0]} ({terms.iloc[0]})", 70 if alone else 32)
+        title += "\n" + plain(f"{terms.index[0]} ({terms.iloc[0]})", 70 if alone else 26)
     ax.set_title(title)
     ax.margins(0.12)
     ax.set(xticks=[], yticks=[])

@@ -59,10 +59,12 @@ def deseq2_test(
 
     Adds its `logfoldchange`. A gene with under ten counts in all is not tested.
     """
-    require("pydeseq2", 'The method "deseq2"', "pydeseq2")
-    from pydeseq2.dds import DeseqDataSet
-    from pydeseq2.default_inference import DefaultInference
-    from pydeseq2.ds import DeseqStats
+    # Importing pydeseq2 would otherwise switch off every FutureWarning for good.
+    with warnings.catch_warnings():
+        require("pydeseq2", 'The method "deseq2"', "pydeseq2")
+        from pydeseq2.dds import DeseqDataSet
+        from pydeseq2.default_inference import DefaultInference
+        from pydeseq2.ds import DeseqStats
 
     counts = np.rint(counts).astype(np.int64)
     tested = np.flatnonzero(counts.sum(0) >= 10)

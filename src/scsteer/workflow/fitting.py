@@ -73,8 +73,9 @@ def fitted(
     model, sae = describe_model(session.model), describe_sae(session.machine.sae)
     background = background_of(session, sample)
     positions = background["position"].to_numpy(np.int64, copy=True)
-    measured, reference = inspect(session, sample, positions, trained_here=params["verb"] == "learn_features")
-    _report(session, measured)
+    trained_here = params["verb"] == "learn_features"
+    measured, reference = inspect(session, sample, positions, trained_here=trained_here)
+    _report(session, measured, trained_here=trained_here)
     scores = Scores.of(session)
     totals = scores.totals
     here = (totals.activation / np.maximum(totals.tokens, 1)).astype(np.float32)
@@ -101,18 +102,16 @@ def fitted(
     }
 
 
-def _report(session: Session, figures: dict[str, float]) -> None:
+def _report(session: Session, figures: dict[str, float], *, trained_here: bool) -> None:
     model, explained, agreement = session.model, figures["variance_explained"], figures["output_correlation"]
     logger.info("The features explain %.0f%% of the hidden states' variance.", 100 * explained)
     logger.info("The output of %s correlates %.2f with a cell's observed expression.", model.name, agreement)
     if not np.isfinite(explained):
         raise ValueError(f"{model.name} gave hidden states that are not finite. Test it with ss.tl.check_model.")
     if explained < _POOR_FIT:
-        warn(
-            f"The autoencoder explains only {explained:.0%} of the variance of these cells' hidden states. "
-            "Check that it "
-            f"belongs to block {model.block} of {model.name}, or learn features on these cells with a larger k."
-        )
+        check = f"Check that it belongs to block {model.block} of {model.name}, or learn features on these cells."
+        advice = "The cells may have little structure; a larger k explains more." if trained_here else check
+        warn(f"The autoencoder explains only {explained:.0%} of the variance of these cells' hidden states. {advice}")
     if model.output == LOG_EXPRESSION and model.source and agreement < _POOR_OUTPUT:
         warn(
             f"The output of {model.name} correlates only {agreement:.2f} with the observed expression. Check its "

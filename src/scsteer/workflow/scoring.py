@@ -10,6 +10,7 @@ from scipy import sparse
 
 from scsteer.data.cells import Chunk
 from scsteer.models.backbone import State
+from scsteer.models.devices import add_at
 from scsteer.workflow.session import Session
 from scsteer.workflow.tasks import Machine
 
@@ -72,7 +73,8 @@ class GeneSums:
     def add(self, genes: torch.Tensor, features: torch.Tensor, values: torch.Tensor) -> None:
         """`genes` is (cells, tokens), with -1 for a token to leave out; the others are (cells, tokens, k)."""
         kept = genes >= 0
-        self.sums.index_put_((features[kept], genes[kept][:, None]), values[kept], accumulate=True)
+        entries = features[kept] * len(self.tokens) + genes[kept][:, None]
+        add_at(self.sums.view(-1), entries.flatten(), values[kept].flatten())
         self.tokens += torch.bincount(genes[kept], minlength=len(self.tokens))
 
     def as_sparse(self) -> sparse.csr_array:
@@ -90,7 +92,10 @@ def _score_chunk(machine: Machine, chunk: Chunk) -> tuple[sparse.csr_array, Tota
     means = np.zeros((len(chunk), n_features), np.float32)
     tokens, activation, by_gene = np.zeros(n_features), np.zeros(n_features), GeneSums(machine)
     for where, genes, features, values, n_tokens in machine.map(partial(_encode, machine), chunk):
-        sums = values.new_zeros(len(where), n_features).scatter_add_(1, features.flatten(1), values.flatten(1))
+        entries = features + n_features * torch.arange(len(where), device=machine.device)[:, None, None]
+        sums = add_at(values.new_zeros(len(where) * n_features), entries.flatten(), values.flatten()).view(
+            len(where), -1
+        )
         means[where] = (sums / n_tokens[:, None]).cpu().numpy()
         tokens += torch.bincount(features[values != 0], minlength=n_features).cpu().numpy()
         activation += sums.cpu().double().sum(0).numpy()

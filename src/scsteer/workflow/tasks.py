@@ -1,6 +1,5 @@
 """Running a job over chunks of cells, in this process or on a Dask cluster, with results in a fixed order."""
 
-import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import torch
 from scsteer._messages import require
 from scsteer.data.cells import Chunk
 from scsteer.models.backbone import Backbone, State
-from scsteer.models.devices import Batcher, best_device
+from scsteer.models.devices import Batcher, best_device, placed
 from scsteer.sae.autoencoder import SAE
 
 T = TypeVar("T")
@@ -26,7 +25,7 @@ class Machine:
         self, model: Backbone, sae: SAE | None, device: str | torch.device | None, batch_size: int | None
     ) -> None:
         self.device = best_device(device)
-        self.model = model.to(self.device).eval()
+        self.model = placed(model, self.device)
         self.batcher = Batcher(model, self.device, batch_size)
         if sae is not None:
             self.sae = sae.to(self.device)
@@ -80,7 +79,7 @@ def run_on_cluster(
     if not isinstance(client, distributed.Client):
         raise TypeError(f"client= takes a dask.distributed.Client, not {type(client).__name__}.")
     name = f"scsteer-{uuid4().hex}"
-    model = machine.model if machine.device.type == "cpu" else copy.deepcopy(machine.model).cpu()
+    model = placed(machine.model, torch.device("cpu"))
     # Made here because distributed is an extra, and a plugin has to derive from its class.
     plugin = type("Resident", (_Resident, distributed.WorkerPlugin), {})(model, machine.sae.to("cpu"), *settings, job)
     client.register_plugin(plugin, name=name)

@@ -11,7 +11,7 @@ from torch import Tensor
 from scsteer._messages import unknown
 from scsteer.data.target import Target
 from scsteer.models.backbone import State
-from scsteer.models.devices import free_memory
+from scsteer.models.devices import add_at, free_memory
 from scsteer.stats.sampling import at_most
 from scsteer.stats.sweep import NEUTRAL
 from scsteer.steering.edits import Edit
@@ -146,8 +146,8 @@ class Search:
         for state in self.states(rows):
             real = ~state.padding
             values, features = sae.encode(state.hidden[real])
-            activity.index_add_(0, features.flatten(), values.flatten())
-            hidden.index_add_(0, state.genes[real] % n_slots, state.hidden[real])
+            add_at(activity, features.flatten(), values.flatten())
+            add_at(hidden, state.genes[real] % n_slots, state.hidden[real])
             tokens += torch.bincount(state.genes[real] % n_slots, minlength=n_slots)
             total, n_cells = total + readout(state, state.hidden).sum(0), n_cells + len(state.hidden)
             if cache is not None and ((room := room - state.hidden.nbytes) > 0 or not cache):
