@@ -15,6 +15,8 @@ from scsteer.workflow.session import Session
 from scsteer.workflow.tally import Reference, SteerJob, Tally
 from scsteer.workflow.tasks import Job
 
+_MEASURED_CELLS = 1000
+
 
 def edit_of(session: Session, features: np.ndarray, mode: Any, at_genes: Sequence[str] | None) -> Edit:
     """An edit of some features, with its alphas still to be set."""
@@ -56,7 +58,8 @@ class Experiment:
         session = self.session
         genes = np.concatenate([self.tested, np.setdiff1d(session.positions, self.tested)])
         stored = session.fit["reference"]
-        reference = Reference(torch.tensor(stored["sketches"]), torch.tensor(stored["seeds"]), sketch_matrix(genes))
+        sketches, seeds = torch.tensor(stored["sketches"]), torch.tensor(stored["seeds"])
+        reference = Reference(sketches, seeds, sketch_matrix(genes), _MEASURED_CELLS / self.design.chosen.sum())
         if layers:
             genes = np.concatenate([genes, np.setdiff1d(np.flatnonzero(session.cells.columns >= 0), genes)])
         return SteerJob(

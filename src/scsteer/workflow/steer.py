@@ -161,7 +161,7 @@ def _check_tables_fit(result: Result, design: Design) -> None:
 def _distances(tally: Tally) -> np.ndarray:
     """For each edit, how many times as far from real cells its cells end as they began; 1 if it reached none."""
     ratios = np.ones(len(tally.sizes))
-    for edit, reached in enumerate(tally.sizes > 0):
+    for edit, reached in enumerate(~np.isnan(tally.distances[1:])):
         if reached.any() and 0 < (before := np.median(tally.distances[0, reached])) < np.inf:
             ratios[edit] = np.median(tally.distances[1 + edit, reached]) / before
     return ratios

@@ -39,7 +39,7 @@ class Tally:
     sizes: np.ndarray
     """Each edit's size (edits, cells); 0 where it did not reach."""
     distances: np.ndarray
-    """To the nearest real cell (1 + edits, cells): unedited, then under each edit."""
+    """To the nearest real cell (1 + edits, cells): unedited, then under each edit. NaN where not measured."""
     outputs: list[Outputs] = field(default_factory=list)
 
     PER_CELL = ("rows", "marks", "fired", "sizes", "distances")
@@ -65,6 +65,11 @@ class Reference(NamedTuple):
     sketches: Tensor
     seeds: Tensor
     matrix: Tensor
+    share: float
+    """The largest share of a batch's cells to measure. A median needs no more than a sample."""
+
+    def to(self, device: torch.device) -> "Reference":
+        return Reference(self.sketches.to(device), self.seeds.to(device), self.matrix.to(device), self.share)
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class SteerJob:
 
     def __call__(self, machine: Machine, chunk: Chunk, chosen: np.ndarray, strata: np.ndarray) -> Tally:
         device = machine.device
-        reference = self.reference and Reference(*(tensor.to(device) for tensor in self.reference))
+        reference = self.reference and self.reference.to(device)
         on_device = ([edit.to(device) for edit in self.edits], self.genes.to(device), reference)
         return Tally.joined(machine.map(partial(self._batch, machine, *on_device, chosen, strata), chunk))
 
@@ -102,10 +107,8 @@ class SteerJob:
             machine.model, machine.sae, state, edits, chosen=edited, genes=genes, everyone=self.everyone
         )
         fired = steering.active.cpu().numpy().T & chosen
-        sizes, distances = (
-            np.zeros((len(edits), len(cells)), np.float32),
-            np.zeros((1 + len(edits), len(cells)), np.float32),
-        )
+        sizes = np.zeros((len(edits), len(cells)), np.float32)
+        distances = np.full((1 + len(edits), len(cells)), np.nan, np.float32)
         tally = Tally([], cells.rows, cells.marks, fired, sizes, distances)
         for number, outcome in enumerate(steering.outcomes()):
             rows = outcome.rows.cpu().numpy()
@@ -115,10 +118,11 @@ class SteerJob:
                 Moments.of(before, after, strata[rows], cells.totals[rows] if self.pseudobulk else None)
             )
             if reference is not None and len(rows):
-                unmeasured = distances[0, rows] == 0
-                if unmeasured.any():
-                    distances[0, rows] = _distances(outcome.baseline, cells.seeds[rows], reference)
-                distances[1 + number, rows] = _distances(outcome.steered, cells.seeds[rows], reference)
+                some = np.argsort(cells.seeds[rows])[: int(np.ceil(reference.share * len(cells)))]
+                measured, among = rows[some], torch.from_numpy(some).to(machine.device)
+                if np.isnan(distances[0, measured]).any():
+                    distances[0, measured] = _distances(outcome.baseline[among], cells.seeds[measured], reference)
+                distances[1 + number, measured] = _distances(outcome.steered[among], cells.seeds[measured], reference)
             if self.keep_outputs:
                 decoded, baseline, steered = (
                     t.cpu().numpy() for t in (steering.rows, steering.baseline, outcome.steered)
