@@ -11,7 +11,7 @@ from tiny_aido import write_checkpoint
 
 import scsteer as ss
 from scsteer.models.backbone import Batch
-from scsteer.workflow import learning
+from scsteer.workflow.fitting import learning
 from scsteer.workflow.weights import restore_sae
 
 pytestmark = pytest.mark.filterwarnings("ignore:At this alpha", "ignore:The output of")

@@ -225,6 +225,16 @@ def test_mudata_with_other_cells_shared_names_and_its_own_labels(muon, planted_f
         ss.get.genes(mdata, mod="RNA")
 
 
+def test_a_mask_that_could_follow_two_orders_of_cells_is_refused(muon, adata, feature):
+    with warnings.catch_warnings(action="ignore"):
+        mdata = muon.MuData({"prot": adata[100:, :2].copy(), "rna": adata})
+    mask = mdata.obs_names.isin(adata.obs_names[:100])
+    with pytest.raises(ValueError, match="different orders"):
+        ss.tl.steer_feature(mdata, feature, 1, mode="add", mask=mask)
+    ss.tl.steer_feature(mdata, feature, 1, mode="add", mask=pd.Series(mask, mdata.obs_names))
+    assert np.flatnonzero(adata.obs["steered_edit"]).tolist() == list(range(100))
+
+
 def test_real_cite_seq_features_get_their_proteins_and_muon_draws_the_layer(muon):
     with warnings.catch_warnings(action="ignore"):
         mdata = muon.read(str(shared("data/eccite_pbmc.h5mu")))
@@ -234,7 +244,7 @@ def test_real_cite_seq_features_get_their_proteins_and_muon_draws_the_layer(muon
     ss.tl.steer_feature(mdata, best.name, 2)
     mdata.obsm["X_umap"] = np.random.default_rng(0).random((mdata.n_obs, 2))
     with warnings.catch_warnings(action="ignore"):
-        axes = muon.pl.embedding(mdata, "X_umap", color="CD8B", layer="steered", use_raw=False, show=False)
+        axes = muon.pl.embedding(mdata.copy(), "X_umap", color="CD8B", layer="steered", use_raw=False, show=False)
     np.testing.assert_allclose(
         np.sort(axes.collections[0].get_array()), np.sort(mdata["rna"][:, "CD8B"].layers["steered"][:, 0])
     )

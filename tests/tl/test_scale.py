@@ -19,7 +19,7 @@ import scsteer as ss
 from scsteer.data.counts import find_counts
 from scsteer.data.genes import read_genes
 from scsteer.data.survey import Survey
-from scsteer.workflow import store
+from scsteer.workflow.results import store
 
 pytestmark = pytest.mark.filterwarnings("ignore:At this alpha")
 
@@ -82,9 +82,16 @@ def test_the_fitting_sample_keeps_a_rare_state():
 
 
 def test_layers_that_would_not_fit_are_refused_at_once(adata, feature, monkeypatch):
-    monkeypatch.setattr("scsteer.workflow.layers.free_memory", lambda: 10**6)
+    monkeypatch.setattr("scsteer.models.devices.free_memory", lambda device=None: 10**6)
     with unchanged(adata), pytest.raises(MemoryError, match=r"600 cells and 300 genes.*GB.*out=None.*zarr"):
         ss.tl.steer_feature(adata, feature, 2)
+
+
+def test_other_requests_past_the_memory_are_refused(adata, feature):
+    with pytest.raises(MemoryError, match="smaller n_controls"):
+        ss.tl.steer_feature(adata, feature, 2, n_controls=10**9)
+    with pytest.raises(MemoryError, match="smaller n_features"):
+        ss.tl.learn_features(adata, n_features=10**10, max_cells=20)
 
 
 def test_a_store_equals_memory_and_refuses_other_parameters(large, feature, tmp_path):
@@ -107,7 +114,7 @@ def test_a_killed_run_redoes_only_the_missing_chunks(large, feature, tmp_path, m
     large.copy().write_h5ad(tmp_path / "cells.h5ad")
     script = f"""
 import os, signal, anndata, scsteer as ss
-from scsteer.workflow import store
+from scsteer.workflow.results import store
 save = store._save
 store._save = lambda tally, path: os.kill(os.getpid(), signal.SIGKILL) if tally.rows[0] == 2048 else save(tally, path)
 ss.tl.steer_feature(anndata.read_h5ad("cells.h5ad"), {feature}, 2, groupby="cell_type", out="steered.zarr")

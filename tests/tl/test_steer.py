@@ -305,6 +305,7 @@ def test_a_feature_of_two_programmes_is_polysemantic_and_a_pure_one_is_not(toy):
         ((0, 2), {"mask": np.ones(3, bool)}, "600 cells"),
         ((0, 2), {"mask": np.zeros(600, bool)}, "no cell"),
         ((0, 2), {"mask": "silent"}, 'silent.*mode="add"'),
+        ((0, 2), {"groupby": "if silent"}, "has a label"),
         ((0, 2), {"at_genes": ["gene1"]}, "one token"),
         ((0, 2), {"key_added": "CD4/CD8"}, "slash"),
         ((0, 2), {"key_added": "mine"}, r"overwrite layers\['mine'\]"),
@@ -319,8 +320,25 @@ def test_bad_arguments_are_named_and_change_nothing(toy, arguments, options, mes
     adata, model = toy
     adata.layers["mine"] = adata.X.copy()
     adata.obs["silent"] = adata.obsm["X_sae"][:, ALPHA].toarray()[:, 0] == 0
+    adata.obs["if silent"] = pd.Categorical.from_codes(adata.obs["silent"] - 1, ["silent"])
     with unchanged(adata), pytest.raises((ValueError, TypeError), match=message):
         ss.tl.steer_feature(adata, *arguments, **{"model": model} | options)
+
+
+def test_a_series_of_alphas_goes_by_its_index_and_a_sweep_takes_no_dict(toy):
+    adata, model = toy
+    ss.tl.steer_feature(adata, [PAIR, ALPHA], pd.Series({ALPHA: -1.0, PAIR: 2.0}), model=model)
+    assert ss.get.summary(adata)["alphas"] == [2, -1]
+    with pytest.raises(TypeError, match="not the dict"):
+        ss.tl.sweep(adata, {PAIR: 2}, model=model)
+
+
+def test_an_enrichment_that_cannot_run_keeps_the_old_terms(adata, feature):
+    ss.tl.steer_feature(adata, feature, 2)
+    with unchanged(adata), pytest.warns(UserWarning, match="skipped"), pytest.raises(ValueError, match="No gene set"):
+        ss.tl.enrich(adata)
+    with unchanged(adata), pytest.raises(ValueError, match='use "ulm"'):
+        ss.tl.enrich(adata, gene_sets={name: GENE_SETS["alpha programme"] for name in "ab"}, method="mlm")
 
 
 def test_an_unknown_term_or_a_missing_step_is_named(adata):

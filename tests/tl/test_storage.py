@@ -52,6 +52,26 @@ def test_every_result_survives_a_file(everything, feature, tmp_path, kind):
     getattr(reopened, f"write_{kind}")(tmp_path / f"again.{kind}")
 
 
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_a_stored_fit_and_its_results_open_lazily(everything, feature, tmp_path, kind):
+    pytest.importorskip("xarray")
+    pytest.importorskip("dask")
+    getattr(everything.copy(), f"write_{kind}")(tmp_path / f"cells.{kind}")
+    lazy = ad.experimental.read_lazy(tmp_path / f"cells.{kind}")
+    for read in (
+        ss.get.genes,
+        ss.get.terms,
+        ss.get.observed,
+        lambda adata: ss.get.features(adata, key="screen", groupby="donor"),
+    ):
+        pd.testing.assert_frame_equal(read(lazy), read(everything), check_dtype=False, check_index_type=False)
+    np.testing.assert_array_equal(ss.get.stacked(lazy).X, ss.get.stacked(everything).X)
+    ss.report(lazy, tmp_path / "report.html")
+    ss.tl.rank_genes(lazy, "sweep")
+    ss.tl.steer_feature(lazy, feature, 3, out=tmp_path / "steered.zarr")
+    assert_same_effects(lazy, ss.tl.steer_feature(everything, feature, 3, copy=True))
+
+
 def test_a_new_process_steers_from_the_file_alone(adata, feature, tmp_path):
     adata.write_h5ad(tmp_path / "cells.h5ad")
     script = f"""
@@ -91,15 +111,16 @@ def test_a_newer_format_is_refused(adata):
             verb(adata)
 
 
-@pytest.mark.parametrize("form", ["object", "folder", "h5ad"])
+@pytest.mark.parametrize("form", ["object", "folder", "cells.h5ad", "cells.zarr"])
 def test_features_are_loaded_onto_other_cells(adata, feature, tmp_path, form):
     ss.tl.save_features(adata, tmp_path / "folder")
     adata.write_h5ad(tmp_path / "cells.h5ad")
+    adata.write_zarr(tmp_path / "cells.zarr")
     assert sorted(file.suffix for file in (tmp_path / "folder").iterdir()) == [".json", ".safetensors"]
     other = ad.concat([planted_cells(200, seed=1), planted_cells()[:50]], index_unique="-")
     ss.tl.load_features(
         other,
-        {"object": adata, "folder": tmp_path / "folder", "h5ad": str(tmp_path / "cells.h5ad")}[form],
+        adata if form == "object" else tmp_path / form,
         gene_sets=GENE_SETS,
     )
     assert other.uns["scsteer"]["fit"]["variance_explained"] > 0.9
@@ -111,11 +132,13 @@ def test_features_are_loaded_onto_other_cells(adata, feature, tmp_path, form):
 
 def test_after_concat_the_error_points_to_load_features_which_works(adata, feature):
     ss.tl.steer_feature(adata, feature, 2)
+    ss.tl.sweep(adata, feature, [0, 2])
     joined = ad.concat([adata[:300], adata[300:]])
     with pytest.raises(ValueError, match="load_features"):
         ss.tl.steer_feature(joined, feature, 2)
     ss.tl.load_features(joined, adata, gene_sets=GENE_SETS)
     ss.tl.steer_feature(joined, feature, 2)
+    ss.tl.sweep(joined, feature, [0, 2])
     assert_same_effects(joined, adata)
 
 
@@ -152,6 +175,62 @@ def test_changed_counts_are_noticed(adata, feature):
     ss.tl.rank_genes(adata)
     assert not effects(adata).equals(before)
     assert_same_effects(adata, ss.tl.steer_feature(adata, feature, 2, copy=True))
+
+
+@pytest.mark.parametrize("change", [{"marked": "plain", "plain": "marked"}, {"marked": "new", "plain": "old"}])
+def test_changed_groups_are_refused_or_recomputed(adata, feature, change):
+    ss.tl.steer_feature(adata, feature, 2, groupby="cell_type")
+    adata.obs["cell_type"] = adata.obs["cell_type"].astype(str).map(change)
+    for verb in (ss.get.stacked, ss.tl.test_specificity):
+        with pytest.raises(ValueError, match="'cell_type'.*has changed"):
+            verb(adata)
+    fresh = ss.get.genes(ss.tl.steer_feature(adata, feature, 2, groupby="cell_type", copy=True))
+    ss.tl.compare_observed(adata, "condition", "control")
+    both = fresh.merge(ss.get.observed(adata), on=["group", "gene"])
+    np.testing.assert_allclose(both["predicted"], fresh["effect"], atol=1e-6)
+    ss.tl.rank_genes(adata)
+    pd.testing.assert_frame_equal(ss.get.genes(adata), fresh)
+    assert ss.get.stacked(adata).n_obs
+
+
+def test_changed_layers_are_not_believed(adata, feature):
+    ss.tl.steer_feature(adata, feature, 2)
+    before, shown = effects(adata), ss.get.stacked(adata).X
+    adata.layers["steered"] = adata.layers["steered"] - 3
+    np.testing.assert_allclose(ss.get.stacked(adata).X, shown, atol=1e-5)
+    ss.tl.rank_genes(adata)
+    pd.testing.assert_series_equal(effects(adata), before)
+
+
+def test_an_antibody_with_a_genes_name_is_not_read_for_it(adata, feature):
+    expected = ss.tl.steer_feature(adata, feature, 2, de="t-test", copy=True)
+    with pytest.warns(UserWarning, match="not unique"):
+        both = adata[:, [0, *range(adata.n_vars)]].copy()
+    both.var["feature_types"] = ["Antibody Capture"] + ["Gene Expression"] * adata.n_vars
+    ss.tl.steer_feature(both, feature, 2)
+    ss.tl.rank_genes(both, method="t-test")
+    assert_same_effects(both, expected)
+    np.testing.assert_array_equal(*(ss.get.stacked(cells, genes="gene0").X for cells in (both, expected)))
+
+
+def test_what_concat_leaves_of_uns_is_not_believed(adata, feature):
+    ss.tl.steer_feature(adata, feature, 2)
+    other = ss.tl.steer_feature(adata, feature, 3, copy=True)
+    with pytest.raises(ValueError, match="Only a part"):
+        ss.get.genes(ad.concat([adata, other], uns_merge="same", index_unique="-"))
+    ss.tl.learn_features(other, gene_sets=None, max_cells=50, rng=1)
+    for merge in ("same", "first"):
+        with pytest.raises(ValueError, match="load_features"):
+            ss.get.features(ad.concat([adata, other], uns_merge=merge, index_unique="-"), groupby="cell_type")
+
+
+def test_a_screen_and_the_cell_counts_follow_the_cells(adata, feature):
+    first, second = adata[adata.obs["alpha"]][:100].copy(), adata[~adata.obs["alpha"]][:100].copy()
+    ss.tl.screen_features(first, genes=["gene1"])
+    second.uns["screen"] = first.uns["screen"]
+    with pytest.raises(ValueError, match="other cells"):
+        ss.get.features(second, key="screen")
+    assert ss.get.features(second).loc[feature, "n_cells"] == second.obsm["X_sae"][:, feature].nnz < 10
 
 
 def test_a_view_gets_results_and_its_parent_stays_as_it_was(everything, feature):
@@ -193,7 +272,7 @@ def test_an_interruption_leaves_the_object_as_it_was(everything, feature, monkey
         raise KeyboardInterrupt
 
     monkeypatch.setattr(LocalModel, "decode", interrupt)
-    monkeypatch.setattr("scsteer.workflow.learning.train_sae", lambda *_, **__: interrupt())
+    monkeypatch.setattr("scsteer.workflow.fitting.learning.train_sae", lambda *_, **__: interrupt())
     adata = everything.copy()
     with unchanged(adata), pytest.raises(KeyboardInterrupt):
         VERBS[verb](adata, feature)

@@ -107,7 +107,7 @@ class Job:
 
     def check_room(self) -> None:
         """Refuse layers that will not fit in memory now, and not once the features are learned."""
-        from scsteer.workflow.steer import check_out
+        from scsteer.workflow.results.steer import check_out
 
         check_out(self.target, self.out)
 

@@ -11,6 +11,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scsteer.data.genes import Genes
+from scsteer.data.target import stored
 from scsteer.data.terms import stored_genes, unpack
 from scsteer.stats.enrichment import Terms
 from scsteer.stats.features import MAX_GENES
@@ -39,13 +40,15 @@ class Fit:
 
     @classmethod
     def of(cls, adata: AnnData) -> Self:
-        if FIT_KEY not in adata.uns:
+        if (entry := stored(adata, FIT_KEY)) is not None:
+            check_format(entry, f"uns[{FIT_KEY!r}]")
+        # anndata.concat drops uns, or with uns_merge keeps only the parts on which the objects agree.
+        if entry is None or "id" not in entry or "features" not in entry:
             raise ValueError(
                 "This object has no features: run ss.tl.learn_features(adata) first. If it had some before "
-                "anndata.concat dropped its uns, take them from an original with ss.tl.load_features(adata, original)."
+                "anndata.concat, take them from an original with ss.tl.load_features(adata, original)."
             )
-        check_format(adata.uns[FIT_KEY], f"uns[{FIT_KEY!r}]")
-        return cls(adata.uns[FIT_KEY])
+        return cls(entry)
 
     def __getitem__(self, part: str) -> Any:
         return self.entry[part]
@@ -97,8 +100,11 @@ class Fit:
 
 
 def scores_of(adata: AnnData) -> sparse.csr_array:
-    if SCORES_KEY not in adata.obsm:
-        raise ValueError(f"obsm[{SCORES_KEY!r}] is gone: score the cells again with ss.tl.load_features(adata, adata).")
+    if SCORES_KEY not in adata.obsm or adata.n_obs > int(adata.uns[FIT_KEY]["fit"]["n_cells"]):
+        raise ValueError(
+            f"obsm[{SCORES_KEY!r}] is gone, or has cells that these features did not score: score all the cells with "
+            "ss.tl.load_features(adata, adata)."
+        )
     scores = adata.obsm[SCORES_KEY]
     return sparse.csr_array(scores.compute() if hasattr(scores, "compute") else scores)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from scsteer.data.fit import FIT_KEY, FORMAT, Fit, check_format
-from scsteer.data.target import Changes, Target
+from scsteer.data.target import Changes, Target, stored
 from scsteer.data.terms import unpack
 from scsteer.stats.enrichment import Terms
 
@@ -43,17 +43,17 @@ def claim(target: Target, key: str) -> Changes:
     """Check that a result may be stored under `key`. Returns the changes that clear an earlier one."""
     if not isinstance(key, str) or key.strip(". ") in ("", FIT_KEY) or set(key) & set("/\\\0"):
         raise ValueError(f"key_added={key!r} cannot be stored. Use a plain name without a slash, such as 'cd4_to_cd8'.")
-    adata = target.adata
+    adata, sizes = target.adata, obs_keys(key)[0]
     taken = {
         "uns": [key] if key in adata.uns else [],
         "layers": [name for name in layer_keys(key) if name in adata.layers],
         "obs": [name for name in obs_keys(key) if name in adata.obs.columns],
     }
-    if is_result(adata.uns.get(key)):
-        ours = {"uns": [key]} | {slot: list(names) for slot, names in adata.uns[key]["wrote"].items()}
-    elif len(taken["layers"]) == 2 and obs_keys(key)[0] in taken["obs"]:
+    if is_result(entry := stored(adata, key)):
+        ours = {"uns": [key]} | {slot: list(names) for slot, names in entry.get("wrote", {}).items()}
+    elif len(taken["layers"]) != 1 and sizes in taken["obs"] and target.column(sizes).dtype == np.float32:
         # anndata.concat keeps a result's layers and columns, but not its uns.
-        ours = {"uns": [], "layers": taken["layers"], "obs": taken["obs"]}
+        ours = {"layers": taken["layers"], "obs": taken["obs"]}
     else:
         ours = {}
     for slot, names in taken.items():
@@ -85,8 +85,10 @@ class Result:
             verb = "screen_features" if screen else _MADE_BY.get(key, "steer_feature")
             hint = f", or pass key= one of {others}" if others else ""
             raise ValueError(f"There is no result {key!r}: run ss.tl.{verb} first{hint}.")
-        check_format(uns[key], f"uns[{key!r}]")
-        result = cls(key, dict(uns[key]))
+        result = cls(key, dict(stored(target.adata, key)))
+        check_format(result.entry, f"uns[{key!r}]")
+        if not {"fit", "cells"} <= set(result["made_from"]) or "verb" not in result.params:
+            raise ValueError(f"Only a part of the result {key!r} is left, as after anndata.concat: make it again.")
         verb = result.params["verb"]
         if screen != (verb == "screen_features"):
             reader = "ss.get.genes or ss.get.terms" if screen else f"ss.get.features(adata, key={key!r})"
@@ -156,29 +158,58 @@ class Result:
         return pd.concat([pd.DataFrame(labels, index=table.index), table], axis=1)
 
     def has_same_cells(self, target: Target) -> bool:
-        return self["made_from"]["cells"] == self._cells(target.adata.n_obs, self.edit_sizes(target))
+        return self["made_from"]["cells"] == self._cells(target, self.edit_sizes(target))
+
+    def remember_groups(self, target: Target, sizes: np.ndarray) -> None:
+        self["made_from"] = {**self["made_from"], "groups": self._groups(target, sizes)}
+
+    def has_same_groups(self, target: Target) -> bool:
+        return self["made_from"]["groups"] == self._groups(target, self.edit_sizes(target))
+
+    def check_groups(self, target: Target) -> None:
+        """Refuse to pair the tables of some groups with cells that are labelled otherwise now."""
+        if not self.has_same_groups(target):
+            raise ValueError(
+                f"obs[{self.params['group_key']!r}] has changed since the result {self.key!r} was made: redo its tables "
+                f"with ss.tl.rank_genes(adata, {self.key!r})."
+            )
 
     def edit_sizes(self, target: Target) -> np.ndarray:
         name = obs_keys(self.key)[0]
-        return target.column(name).to_numpy(np.float32) if target.has_column(name) else np.zeros(0, np.float32)
+        return (
+            target.column(name).to_numpy(np.float32, copy=True) if target.has_column(name) else np.zeros(0, np.float32)
+        )
 
     def chosen(self, target: Target) -> np.ndarray:
         """The cells that were chosen for the edit."""
         name = obs_keys(self.key)[1]
         return target.mask(name if name in list(self["wrote"].get("obs", [])) else None)
 
-    def changes(self, sizes: np.ndarray | None, chosen: np.ndarray, layers: Mapping[str, np.ndarray]) -> Changes:
+    def changes(
+        self, target: Target, sizes: np.ndarray | None, chosen: np.ndarray, layers: Mapping[str, np.ndarray]
+    ) -> Changes:
         """All that stores a new result: this entry, each cell's edit size, the mask if there is one, and any layers."""
         size_key, mask_key = obs_keys(self.key)
         obs = ({} if sizes is None else {size_key: sizes}) | ({} if chosen.all() else {mask_key: chosen})
-        self["made_from"] = {**self["made_from"], "cells": self._cells(len(chosen), obs.get(size_key, np.zeros(0)))}
+        sizes = obs.get(size_key, np.zeros(0))
+        self["made_from"] = {**self["made_from"], "cells": self._cells(target, sizes)}
+        self.remember_groups(target, sizes)
         self["wrote"] = {slot: list(names) for slot, names in (("obs", obs), ("layers", layers)) if names}
         return {"obs": dict(obs), "layers": dict(layers), "uns": {self.key: self.entry}}
 
     @staticmethod
-    def _cells(n_cells: int, sizes: np.ndarray) -> str:
+    def _cells(target: Target, sizes: np.ndarray) -> str:
         # Edit sizes follow their cells through renaming and reordering, and any subset changes them as a whole.
-        return digest(n_cells, np.sort(sizes))
+        names = np.zeros(0) if sizes.any() else pd.util.hash_array(target.adata.obs_names.to_numpy(object))
+        return digest(np.sort(sizes), np.sort(names))
+
+    def _groups(self, target: Target, sizes: np.ndarray) -> str:
+        name = self.params.get("group_key")
+        if name is None or not target.has_column(name):
+            return digest(name)
+        labels = target.labels(name)
+        hashes = np.append(pd.util.hash_array(labels.categories.to_numpy(object)), np.uint64(0))[labels.codes]
+        return digest(np.sort((hashes + sizes.view(np.uint32))[sizes > 0]))
 
 
 def merged(*all_changes: Changes) -> Changes:

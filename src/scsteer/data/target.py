@@ -87,6 +87,12 @@ class Target:
             return mask.reindex(names)
         if np.ndim(mask) != 1 or len(mask) not in (self.adata.n_obs, self.data.n_obs):
             raise ValueError(f"mask has shape {np.shape(mask)}, but there are {self.adata.n_obs} cells.")
+        by_name = isinstance(mask, pd.Series) and mask.index.equals(names)
+        if self.data.n_obs == self.adata.n_obs and not by_name and not self.data.obs_names.equals(names):
+            raise ValueError(
+                f"The MuData and its {self.mod!r} have their cells in different orders, so mask could follow either. "
+                "Pass a Series indexed by cell, or an obs column's name."
+            )
         return pd.Series(mask) if len(mask) == self.adata.n_obs else self._of_rna_cells(pd.Series(mask))
 
     def _of_rna_cells(self, values: pd.Series) -> pd.Series:
@@ -117,6 +123,23 @@ class Target:
 def in_memory(frame: Any) -> pd.DataFrame:
     """`obs` or `var` as a DataFrame, also of a lazily read object."""
     return frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
+
+
+def stored(adata: AnnData, key: str) -> Any:
+    """An entry of `uns`, or None. A lazily read object's is loaded whole."""
+    entry = adata.uns.get(key)
+    return entry if isinstance(adata.obs, pd.DataFrame) else _loaded(entry)
+
+
+def _loaded(value: Any) -> Any:
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {name: _loaded(part) for name, part in value.items()}
+    if hasattr(value, "compute"):
+        value = np.asarray(value.compute())
+        return value if value.ndim else value.item()
+    return value
 
 
 def _keys(adata: AnnData, slot: str) -> Any:

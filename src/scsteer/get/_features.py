@@ -4,7 +4,7 @@ from scipy import sparse
 
 from scsteer._docs import shared_parameters
 from scsteer._messages import unknown, warn
-from scsteer.data.fit import Fit, scores_of
+from scsteer.data.fit import SCORES_KEY, Fit, scores_of
 from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.stats.enrichment import over_representation
@@ -68,6 +68,8 @@ def features(
     stored = fit["features"]
     table = stored[[*_LEADING, *stored.columns.difference(_LEADING, sort=False)]].copy()
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+    if target.adata.n_obs < fit["fit"]["n_cells"] and not fit.gene_tokens and SCORES_KEY in target.adata.obsm:
+        table["n_cells"] = (scores_of(target.adata) != 0).sum(0)
     if batch_key is None and (fitted_with := fit["params"]["batch_key"]) and target.has_column(fitted_with):
         batch_key = fitted_with
     _flag_technical(table, target, batch_key)

@@ -11,7 +11,7 @@ from scsteer.stats.sampling import at_most
 from scsteer.workflow.arguments import whole_number
 
 if TYPE_CHECKING:
-    from scsteer.workflow.layers import StoredLayers
+    from scsteer.workflow.results.layers import StoredLayers
 
 _REAL_CELLS, _GENES = 5000, 2000
 
@@ -48,14 +48,14 @@ def projected(
     -------
     For each of those cells its `row` in the object, its place `x` and `y`, and its move `dx` and `dy`.
     """
-    from scsteer.workflow.layers import StoredLayers
+    from scsteer.workflow.results.layers import StoredLayers
 
     target = Target.of(adata, mod)
     result = Result.read(target, key)
     n_neighbors, max_cells = whole_number("n_neighbors", n_neighbors), whole_number("max_cells", max_cells)
     if (layers := StoredLayers.of(target, result)) is None:
         raise ValueError(
-            f"The result {key!r} has no layers to project: run ss.tl.steer_feature or ss.tl.steer_towards with "
+            f"The result {key!r} has no unchanged layers to project: run ss.tl.steer_feature or ss.tl.steer_towards with "
             'out="memory" first.'
         )
     places = embedding(adata, basis, mod=mod).to_numpy()

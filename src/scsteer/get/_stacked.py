@@ -43,15 +43,17 @@ def stacked(
     `"baseline"` or `"steered"`. A grouped result also has `obs["steering_group"]`. `uns[key]` is ready for
     `sc.pl.rank_genes_groups_dotplot` and its like.
     """
+    from scsteer.models.devices import check_memory
     from scsteer.workflow.arguments import as_list, whole_number
-    from scsteer.workflow.layers import StoredLayers
-    from scsteer.workflow.redo import resumed
+    from scsteer.workflow.results.layers import StoredLayers
+    from scsteer.workflow.results.redo import resumed
     from scsteer.workflow.session import Compute
 
     target = Target.of(adata, mod)
     result = Result.read(target, key)
     if result.is_sweep:
         raise ValueError(f"{key!r} is a sweep, which has many alphas. Run ss.tl.steer_feature at the one to show.")
+    result.check_groups(target)
     background, columns = result["background"], np.arange(len(result["background"]))
     if genes is not None:
         names = list(dict.fromkeys(as_list(genes)))
@@ -66,6 +68,7 @@ def stacked(
         raise ValueError(f"The edit of {key!r} changed no cell, so there is nothing to show.")
     size = None if max_cells is None else whole_number("max_cells", max_cells)
     rows = at_most(reached, size, np.random.default_rng(result.params["rng"]))
+    check_memory(16 * len(rows) * len(columns), f"{len(rows):,} cells twice", "Pass genes=, or a smaller max_cells.")
     if (layers := StoredLayers.of(target, result, columns)) is not None:
         values = np.concatenate(layers.values(0, rows))
     else:
@@ -78,7 +81,7 @@ def stacked(
         .assign(steering=pd.Categorical(sides), steering_row=np.tile(rows, 2))
     )
     obs.index = pd.Index(_numbered(obs.index[: len(rows)], rows) * 2, dtype=object) + "-" + sides
-    both = AnnData(values, obs=obs, var=background.iloc[columns].copy())
+    both = AnnData(values, obs=obs, var=background.iloc[columns].drop(columns=["baseline", "steered"], errors="ignore"))
     if result["genes"] is not None:
         _add_ranking(both, result, columns, target)
     return both

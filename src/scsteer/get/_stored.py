@@ -6,7 +6,7 @@ import pandas as pd
 from scsteer._docs import shared_parameters
 from scsteer.data.fit import Fit
 from scsteer.data.results import Result, is_result
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Data, Target, stored
 
 _PARTS = ["genes", "terms", "controls", "observed"]
 
@@ -27,7 +27,7 @@ def results(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
     target, rows = Target.of(adata, mod), {}
     for key, entry in target.adata.uns.items():
         if is_result(entry):
-            verb, problem = entry.get("params", {}).get("verb", ""), ""
+            verb, problem = stored(target.adata, key).get("params", {}).get("verb", ""), ""
             try:
                 Result.read(target, key, screen=verb == "screen_features")
             except ValueError as error:
@@ -55,8 +55,8 @@ def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict
     target = Target.of(adata, mod)
     if key is None:
         return _plain(_of_fit(Fit.of(target.adata)))
-    entry = target.adata.uns.get(key)
-    result = Result.read(target, key, screen=is_result(entry) and entry["params"]["verb"] == "screen_features")
+    entry = stored(target.adata, key)
+    result = Result.read(target, key, screen=is_result(entry) and entry["params"].get("verb") == "screen_features")
     # The others are there for scanpy's plots alone.
     params = {name: value for name, value in result.params.items() if name not in ("groupby", "use_raw", "layer")}
     params["groupby"] = params.pop("group_key", None)

@@ -50,6 +50,12 @@ def free_memory(device: torch.device | None = None) -> int:
     return min([psutil.virtual_memory().available, *(limit - used for limit in _control_group_limits())])
 
 
+def check_memory(n_bytes: float, what: str, ways_round: str) -> None:
+    """Refuse at once what the kernel would kill the process for later."""
+    if n_bytes > 0.9 * (free := free_memory()):
+        raise MemoryError(f"{what} would take {n_bytes / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. {ways_round}")
+
+
 def _control_group_limits() -> Iterator[int]:
     membership = Path("/proc/self/cgroup")
     for line in membership.read_text().splitlines() if membership.exists() else []:

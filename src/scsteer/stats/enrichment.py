@@ -129,7 +129,13 @@ def activities(effects: np.ndarray, terms: Terms, method: str, seed: int) -> tup
     data = pd.DataFrame(effects).rename(index=str, columns=str)
     run = getattr(dc.mt, method)
     seeded = {"seed": seed + 1} if method in ("gsea", "waggr") else {}
-    scores, adjusted = run(data, net, tmin=0, empty=False, **seeded)
+    try:
+        scores, adjusted = run(data, net, tmin=0, empty=False, **seeded)
+    except (np.linalg.LinAlgError, AssertionError) as error:
+        raise ValueError(
+            f'decoupler\'s {method!r} cannot fit these {len(terms):,} gene sets ({error}). "mlm" needs few sets that '
+            'overlap little; for GO use "ulm".'
+        ) from error
     columns = np.arange(len(terms)).astype(str)
     return scores.reindex(columns=columns).to_numpy(float), adjusted.reindex(columns=columns).to_numpy(float)
 

@@ -2,8 +2,8 @@ from scsteer._docs import shared_parameters
 from scsteer.data.fit import FIT_KEY, Fit
 from scsteer.data.target import Data, Target
 from scsteer.genesets import GeneSetsSpec
-from scsteer.workflow.annotation import annotated
 from scsteer.workflow.arguments import finite_number
+from scsteer.workflow.fitting.annotation import annotated
 
 
 @shared_parameters

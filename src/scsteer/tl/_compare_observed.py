@@ -7,9 +7,9 @@ from scsteer._docs import shared_parameters
 from scsteer.data.fit import scores_of
 from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
-from scsteer.workflow.design import labels_of
-from scsteer.workflow.observed import Contrast
-from scsteer.workflow.redo import predictions, unchanged_inputs
+from scsteer.workflow.results.design import labels_of
+from scsteer.workflow.results.observed import Contrast
+from scsteer.workflow.results.redo import predictions, unchanged_inputs
 from scsteer.workflow.session import Compute
 
 

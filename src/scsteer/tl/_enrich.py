@@ -5,8 +5,8 @@ from scsteer.data.target import Data, Target
 from scsteer.data.terms import pack
 from scsteer.genesets import GeneSetsSpec
 from scsteer.workflow.arguments import one_of, whole_number
-from scsteer.workflow.conclusions import conclude
-from scsteer.workflow.term_table import ENRICHMENTS, chosen_terms
+from scsteer.workflow.results.conclusions import conclude
+from scsteer.workflow.results.term_table import ENRICHMENTS, chosen_terms
 
 
 @shared_parameters
@@ -43,6 +43,8 @@ def enrich(
     result.set_params(enrichment=one_of("method", method, ENRICHMENTS), n_genes=whole_number("n_genes", n_genes))
     result["genes"] = result.genes
     terms, name = chosen_terms(gene_sets, Fit.of(target.adata), result["background"])
+    if terms is None:
+        raise ValueError("No gene set matches the tested genes. Pass your own as gene_sets=.")
     result["gene_sets"] = pack(terms)
     result.set_params(gene_sets=name)
     conclude(result)

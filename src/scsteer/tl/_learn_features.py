@@ -7,8 +7,8 @@ from scsteer.models.backbone import check_block
 from scsteer.models.local_training import Recipe
 from scsteer.models.registry import as_backbone
 from scsteer.workflow.arguments import Rng, seed_of, whole_number
-from scsteer.workflow.fitting import fitted, prepare
-from scsteer.workflow.learning import Sample, gene_match, learn_local_model, learn_sae
+from scsteer.workflow.fitting.fit import fitted, prepare
+from scsteer.workflow.fitting.learning import Sample, gene_match, learn_local_model, learn_sae
 from scsteer.workflow.session import Compute, Session
 
 

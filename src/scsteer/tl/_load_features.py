@@ -1,9 +1,11 @@
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import anndata as ad
 import h5py
+import zarr
 
 from scsteer._docs import shared_parameters
 from scsteer.data.fit import FIT_KEY, Fit
@@ -14,8 +16,8 @@ from scsteer.models.registry import as_backbone
 from scsteer.sae.autoencoder import SAE
 from scsteer.sae.formats import read_sae
 from scsteer.workflow.arguments import Rng, seed_of
-from scsteer.workflow.fitting import fitted, prepare
-from scsteer.workflow.learning import Sample, gene_match
+from scsteer.workflow.fitting.fit import fitted, prepare
+from scsteer.workflow.fitting.learning import Sample, gene_match
 from scsteer.workflow.session import Compute, Session
 from scsteer.workflow.weights import DESCRIPTION_FILE, read_folder, restore_model, restore_sae
 
@@ -43,7 +45,7 @@ def load_features(
     ----------
     {adata}
     source
-        An object or h5ad file that has features, a folder from :func:`save_features`, or the files of SAELens,
+        An object, or an h5ad, h5mu or zarr file, that has features, a folder from :func:`save_features`, or the files of SAELens,
         sparsify, dictionary_learning or the study.
     model
         The model that the features belong to. Other projects' files need it, as do features of your own model.
@@ -79,10 +81,10 @@ def _own_entry(source: Any, mod: str) -> Any:
     if not isinstance(source, str | PathLike):
         return Fit.of(Target.of(source, mod).adata).entry
     path = Path(source)
-    if path.suffix == ".h5ad":
-        with h5py.File(path) as file:
-            uns = {FIT_KEY: ad.io.read_elem(file["uns"][FIT_KEY])} if f"uns/{FIT_KEY}" in file else {}
-        return Fit.of(ad.AnnData(uns=uns)).entry
+    if path.suffix in (".h5ad", ".h5mu", ".zarr"):
+        with nullcontext(zarr.open_group(path, mode="r")) if path.suffix == ".zarr" else h5py.File(path) as file:
+            places = [place for place in (f"uns/{FIT_KEY}", f"mod/{mod}/uns/{FIT_KEY}") if place in file]
+            return Fit.of(ad.AnnData(uns={FIT_KEY: ad.io.read_elem(file[place]) for place in places})).entry
     return read_folder(path) if (path / DESCRIPTION_FILE).exists() else None
 
 

@@ -4,8 +4,8 @@ from scsteer._docs import shared_parameters
 from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.workflow.arguments import one_of
-from scsteer.workflow.design import METHODS, de_params
-from scsteer.workflow.redo import retested
+from scsteer.workflow.results.design import METHODS, de_params
+from scsteer.workflow.results.redo import retested
 from scsteer.workflow.session import Compute
 
 

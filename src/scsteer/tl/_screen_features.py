@@ -13,10 +13,10 @@ from scsteer.genesets import GeneSetsSpec
 from scsteer.models.backbone import State
 from scsteer.steering.screen import screen
 from scsteer.workflow.arguments import Rng, seed_of
+from scsteer.workflow.results.steer import chosen_cells
+from scsteer.workflow.results.term_table import chosen_terms
 from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.steer import chosen_cells
 from scsteer.workflow.tasks import Machine
-from scsteer.workflow.term_table import chosen_terms
 
 
 @shared_parameters
@@ -75,7 +75,7 @@ def screen_features(
         key_added, session.fit, {"verb": "screen_features", "term": term, "genes": symbols, "rng": seed}
     )
     result["effects"] = np.sum(sums, axis=0) / max(1, sum(n_cells))
-    return target.commit(merged(cleared, result.changes(None, chosen, {})))
+    return target.commit(merged(cleared, result.changes(target, None, chosen, {})))
 
 
 def _genes_of(session: Session, term: str, gene_sets: GeneSetsSpec) -> np.ndarray:

@@ -6,9 +6,9 @@ from scsteer.data.target import Data, Target
 from scsteer.genesets import GeneSetsSpec
 from scsteer.steering.edits import Mode
 from scsteer.workflow.arguments import Rng, features_and_alphas
-from scsteer.workflow.design import de_params
+from scsteer.workflow.results.design import de_params
+from scsteer.workflow.results.steer import Out, chosen_cells, edit_params, steer
 from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.steer import Out, chosen_cells, edit_params, steer
 
 
 @shared_parameters

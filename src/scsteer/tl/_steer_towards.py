@@ -8,10 +8,10 @@ from scsteer.data.results import claim
 from scsteer.data.target import Data, Target
 from scsteer.genesets import GeneSetsSpec
 from scsteer.workflow.arguments import Rng, as_list, one_of, seed_of, whole_number
-from scsteer.workflow.design import de_params
+from scsteer.workflow.results.design import de_params
+from scsteer.workflow.results.steer import Out, check_out, edit_params, steer
+from scsteer.workflow.results.towards import Groups, Search
 from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.steer import Out, check_out, edit_params, steer
-from scsteer.workflow.towards import Groups, Search
 
 
 @shared_parameters

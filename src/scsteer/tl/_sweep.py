@@ -8,9 +8,9 @@ from scsteer.data.target import Data, Target
 from scsteer.genesets import GeneSetsSpec
 from scsteer.steering.edits import Mode
 from scsteer.workflow.arguments import Rng, as_list, finite_number, one_of
-from scsteer.workflow.design import METHODS, de_params
+from scsteer.workflow.results.design import METHODS, de_params
+from scsteer.workflow.results.steer import chosen_cells, edit_params, steer
 from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.steer import chosen_cells, edit_params, steer
 
 
 @shared_parameters
@@ -30,6 +30,7 @@ def sweep(
     lfc_null: float = 0.1,
     gene_sets: GeneSetsSpec | None = "auto",
     n_controls: int | None = None,
+    out: None = None,
     max_cells: int | None = None,
     key_added: str = "sweep",
     mod: str = "rna",
@@ -57,6 +58,8 @@ def sweep(
         `"auto"` takes those that annotated the features.
     {n_controls}
         They run at the alpha nearest to one step above neutral; :func:`test_specificity` runs them at all.
+    out
+        Always None: a sweep stores no layers.
     {max_cells, key_added, mod, layer, gene_symbols, model, device, batch_size, client, rng, copy}
 
     Returns
@@ -65,6 +68,8 @@ def sweep(
     `alpha` column, and :func:`scsteer.get.summary` gives `behaviour`, `symmetry` and `usable_alphas`.
     """
     features, strengths = as_list(feature), np.unique([finite_number("alpha", alpha) for alpha in as_list(alphas)])
+    if out is not None:
+        raise ValueError(f"A sweep stores no layers, so out={out!r} cannot be. Run ss.tl.steer_feature at one alpha.")
     if not len(strengths):
         raise ValueError("alphas is empty: give some strengths, such as range(-5, 6).")
     params = de_params(one_of("DE method", de, METHODS), groupby, sample_key, min_effect, lfc_null)

@@ -4,9 +4,9 @@ from scsteer._docs import shared_parameters
 from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.workflow.arguments import Rng, seed_of, whole_number
-from scsteer.workflow.conclusions import conclude
-from scsteer.workflow.controls import DEFAULT_CONTROLS, add_controls
-from scsteer.workflow.redo import resumed
+from scsteer.workflow.results.conclusions import conclude
+from scsteer.workflow.results.controls import DEFAULT_CONTROLS, add_controls, check_controls_fit
+from scsteer.workflow.results.redo import resumed
 from scsteer.workflow.session import Compute
 
 
@@ -46,9 +46,11 @@ def test_specificity(
     target = Target.of(adata, mod, copy=copy)
     result = Result.read(target, key)
     result["genes"] = result.genes
+    result.check_groups(target)
     result.set_params(n_controls=whole_number("n_controls", n_controls))
     size = None if max_cells is None else whole_number("max_cells", max_cells)
     experiment = resumed(target, result, model, Compute(device, batch_size, client))
+    check_controls_fit(result, experiment.design, len(experiment.edits))
     add_controls(result, experiment, result.edit_sizes(target) > 0, range(len(experiment.edits)), seed_of(rng), size)
     conclude(result, enrich=False)
     return target.commit({"uns": {key: result.entry}})

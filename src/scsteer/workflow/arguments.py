@@ -38,6 +38,8 @@ def seed_of(rng: Rng) -> int:
 
 
 def as_list(value: Any) -> list:
+    if isinstance(value, Mapping):
+        raise TypeError(f"Pass one value or a list here, not the dict {value!r}.")
     if isinstance(value, np.ndarray):
         return np.atleast_1d(value).tolist()
     return list(value) if pd.api.types.is_list_like(value) else [value]
@@ -45,6 +47,10 @@ def as_list(value: Any) -> list:
 
 def features_and_alphas(feature: Any, alpha: Any) -> tuple[list, np.ndarray]:
     """Features with an alpha each, from one or a list of each, or from a dict of feature to alpha."""
+    if isinstance(alpha, pd.Series) and not isinstance(alpha.index, pd.RangeIndex):
+        if missing := [each for each in as_list(feature) if each not in alpha.index]:
+            raise ValueError(f"The index of alpha lacks the features {missing}. Pass a list to go by position.")
+        alpha = alpha.loc[as_list(feature)]
     if isinstance(feature, Mapping):
         if alpha is not None:
             raise ValueError("With a dict of feature to alpha, leave alpha out.")

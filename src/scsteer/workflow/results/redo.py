@@ -11,13 +11,13 @@ from scsteer.data.results import Result, digest, layer_keys
 from scsteer.data.target import Changes, Target
 from scsteer.models.backbone import LOG_EXPRESSION
 from scsteer.stats.sampling import as_measured, at_most
-from scsteer.workflow.conclusions import conclude
-from scsteer.workflow.design import Design
-from scsteer.workflow.experiment import Experiment
-from scsteer.workflow.gene_table import add_gene_table
-from scsteer.workflow.layers import StoredLayers
+from scsteer.workflow.results.conclusions import conclude
+from scsteer.workflow.results.design import Design
+from scsteer.workflow.results.experiment import Experiment
+from scsteer.workflow.results.gene_table import add_gene_table
+from scsteer.workflow.results.layers import StoredLayers
+from scsteer.workflow.results.steer import steer
 from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.steer import steer
 
 _CELLS_AT_DEPTH = 256
 
@@ -64,7 +64,7 @@ def predictions(
     if not len(rows):
         raise ValueError(f"The edit of {result.key!r} changed no cell, so there is nothing to compare.")
     source = StoredLayers.of(target, result) or resumed(target, regrouped, model, compute)
-    if result["genes"] is not None and groupby == result.params["group_key"]:
+    if result["genes"] is not None and groupby == result.params["group_key"] and result.has_same_groups(target):
         effects = dict(zip(result.conditions["group"], result.by_condition("effect"), strict=True))
     else:
         if isinstance(source, StoredLayers):
@@ -90,6 +90,7 @@ def retested(target: Target, result: Result, params: dict[str, Any], model: obje
     totals, layers, chosen = observed_totals(inputs, result), StoredLayers.of(target, result), result.chosen(target)
     # Controls are kept for the same groups. For others they need the model, which only a cell-level one runs unasked.
     regrouped = params["group_key"] != result.params["group_key"] or result["genes"] is None
+    regrouped = regrouped or (totals is not None and not result.has_same_groups(target))
     needs_controls = regrouped and result.params["n_controls"] and not Fit.of(target.adata).gene_tokens
     result.set_params(**params)
     result.entry.pop("observed", None)
@@ -103,5 +104,6 @@ def retested(target: Target, result: Result, params: dict[str, Any], model: obje
     add_gene_table(result, design, [moments], sizes[None], layers.values, stored=True)
     if regrouped or not result.conditions.equals(conditions):
         result["controls"] = None
+    result.remember_groups(target, sizes)
     conclude(result)
     return {"uns": {result.key: result.entry}}

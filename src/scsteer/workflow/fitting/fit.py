@@ -11,14 +11,14 @@ from scsteer._messages import logger, warn
 from scsteer.data.fit import FIT_KEY, FORMAT, MODELLED_KEY, SCORES_KEY, Fit, check_format
 from scsteer.data.proteins import protein_levels
 from scsteer.data.results import digest
-from scsteer.data.target import Changes, Target
+from scsteer.data.target import Changes, Target, stored
 from scsteer.genesets import GeneSetsSpec, load_gene_sets
 from scsteer.models.backbone import LOG_EXPRESSION, Backbone
 from scsteer.stats.features import correlations, strongest_genes
-from scsteer.workflow.annotation import annotated
-from scsteer.workflow.learning import Sample
-from scsteer.workflow.profile import background_of, feature_genes, inspect
-from scsteer.workflow.scoring import Scores
+from scsteer.workflow.fitting.annotation import annotated
+from scsteer.workflow.fitting.learning import Sample
+from scsteer.workflow.fitting.profile import background_of, feature_genes, inspect
+from scsteer.workflow.fitting.scoring import Scores
 from scsteer.workflow.session import Inputs, Session
 from scsteer.workflow.weights import describe_model, describe_sae
 
@@ -49,7 +49,7 @@ def _check_room(target: Target) -> None:
     """Refuse to overwrite an entry of the user's own that has one of our names."""
     adata = target.adata
     if FIT_KEY in adata.uns:
-        check_format(adata.uns[FIT_KEY], f"uns[{FIT_KEY!r}]")
+        check_format(stored(adata, FIT_KEY), f"uns[{FIT_KEY!r}]")
     # anndata.concat keeps our scores and drops the uns that vouches for them, and ours are sparse.
     elif SCORES_KEY in adata.obsm and not sparse.issparse(adata.obsm[SCORES_KEY]):
         raise ValueError(f"obsm[{SCORES_KEY!r}] was not written by scsteer. Rename it, or remove it.")
@@ -88,7 +88,13 @@ def fitted(
         "params": params | {"counts": session.inputs.counts.origin, "species": session.inputs.genes.species},
         "model": model,
         "sae": sae,
-        "fit": measured | figures | {"n_cells_fitted": len(sample.rows), "n_dead": int((totals.cells == 0).sum())},
+        "fit": measured
+        | figures
+        | {
+            "n_cells": scores.cells.shape[0],
+            "n_cells_fitted": len(sample.rows),
+            "n_dead": int((totals.cells == 0).sum()),
+        },
         "cells": digest(np.sort(sample.survey.totals.round())),
         "background": background,
         "reference": reference,

@@ -12,7 +12,7 @@ from scsteer.genesets import GeneSetsSpec
 from scsteer.stats.differential import SIGNIFICANCE
 from scsteer.stats.enrichment import Terms, activities, over_representation, overlap_genes, themes
 from scsteer.stats.features import strongest_genes
-from scsteer.workflow.annotation import gene_sets_name
+from scsteer.workflow.fitting.annotation import gene_sets_name
 
 ENRICHMENTS = ("ora", "ulm", "mlm", "gsea", "viper", "waggr", "zscore")
 DIRECTIONS = np.array(["up", "down"], dtype=object)

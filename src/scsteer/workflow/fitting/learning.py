@@ -13,7 +13,7 @@ from scsteer._messages import logger, progress, warn
 from scsteer.data.cells import Chunk, read_covariates
 from scsteer.data.survey import Survey, canonical_cells, canonical_genes
 from scsteer.models.backbone import State
-from scsteer.models.devices import best_device, free_memory
+from scsteer.models.devices import best_device, check_memory, free_memory
 from scsteer.models.local import LocalModel
 from scsteer.models.local_training import fit_local, thinned
 from scsteer.sae.autoencoder import SAE
@@ -107,6 +107,12 @@ def learn_sae(session: Session, sample: Sample, n_features: int | None, k: int |
         shaping = Shaping(whitening=0.65, ridge=0.1)
         copies = int(np.clip(_CELL_STATES // len(rows), 2, 8))
         n_tokens, steps, batch = copies * len(rows), _CELL_STEPS, min(_CELL_BATCH, copies * len(rows))
+    # The optimiser's copies of the weights, and the table of features against genes that annotates them.
+    check_memory(
+        n_features * (48 * model.width + 24 * len(model.genes)),
+        f"{n_features:,} features",
+        "Pass a smaller n_features.",
+    )
     room = min(_BUFFER_BYTES, free_memory(session.machine.device) // 4) // (4 * model.width)
     stream = _token_stream(session, rows, copies, np.random.default_rng(seed))
     return train_sae(

@@ -22,9 +22,9 @@ from scsteer.data.fit import FIT_KEY, SCORES_KEY
 from scsteer.data.results import Result, digest, layer_keys
 from scsteer.data.target import Changes, in_memory
 from scsteer.steering.moments import Moments
-from scsteer.workflow.experiment import Experiment
-from scsteer.workflow.layers import Spreader
-from scsteer.workflow.tally import SteerJob, Tally
+from scsteer.workflow.results.experiment import Experiment
+from scsteer.workflow.results.layers import Spreader
+from scsteer.workflow.results.tally import SteerJob, Tally
 from scsteer.workflow.tasks import Machine
 
 _SIGNATURE = "scsteer_signature"
@@ -114,7 +114,7 @@ class Store:
             "obs": in_memory(adata.obs).assign(**changes["obs"]),
             "var": in_memory(adata.var).assign(**changes["var"]),
             "obsm": {name: adata.obsm[name] for name in [SCORES_KEY] if name in adata.obsm},
-            "uns": {FIT_KEY: adata.uns[FIT_KEY], **changes["uns"]},
+            "uns": {FIT_KEY: self.experiment.session.fit.entry, **changes["uns"]},
         }
         with self._writing():
             root = zarr.open_group(self.folder / "store", mode="r+", use_consolidated=False)

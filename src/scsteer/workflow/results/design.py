@@ -64,6 +64,8 @@ class Design:
         """For each edit and group, the cells chosen and reached, from edit `sizes` (edits, cells)."""
         n_groups, codes, labelled = len(self.groups.categories), self.groups.codes, self.strata >= 0
         reached = np.array([np.bincount(codes[labelled & (row > 0)], minlength=n_groups) for row in sizes])
+        if sizes.any() and not reached.any():
+            raise ValueError("None of the cells that the edit reached has a label in groupby and sample_key.")
         # An edit that changes nothing, such as alpha = 1, has a table too: all zeros, for the groups that others reach.
         stand_in = reached.any(0) if reached.any() else np.ones(n_groups, bool)
         return pd.DataFrame(

@@ -9,19 +9,13 @@ import torch
 from scipy import sparse
 
 from scsteer.data.cells import split
+from scsteer.data.fit import MODELLED_KEY
 from scsteer.data.genes import read_genes
 from scsteer.data.results import Result, layer_keys
 from scsteer.data.target import Target, in_memory
-from scsteer.models.devices import free_memory
 from scsteer.steering.moments import Moments
+from scsteer.workflow.results.tally import Outputs, Tally
 from scsteer.workflow.session import Session
-from scsteer.workflow.tally import Outputs, Tally
-
-
-def check_memory(n_bytes: float, what: str, ways_round: str) -> None:
-    """Refuse at once what the kernel would kill the process for later."""
-    if n_bytes > 0.9 * (free := free_memory()):
-        raise MemoryError(f"{what} would take {n_bytes / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. {ways_round}")
 
 
 @dataclass(frozen=True)
@@ -53,6 +47,12 @@ class Spreader:
         steered, baseline = layers.values()
         return StoredLayers(steered, baseline, columns)
 
+    def witness(self, layers: dict[str, np.ndarray], sizes: np.ndarray, n_tested: int) -> dict[str, np.ndarray]:
+        """The most edited cell's values of the tested genes, by which to tell later that the layers are unchanged."""
+        values = np.full((2, self.sources.max() + 1 + n_tested), np.nan, np.float32)
+        values[:, self.sources] = [layer[sizes.argmax()] for layer in layers.values()]
+        return {"steered": values[0, :n_tested], "baseline": values[1, :n_tested]}
+
     def _spread(self, output: np.ndarray) -> np.ndarray:
         padded = torch.nn.functional.pad(torch.from_numpy(output), (0, 1))
         return padded.gather(1, torch.from_numpy(self.sources).expand(len(output), -1)).numpy()
@@ -81,16 +81,21 @@ class StoredLayers:
 
     @classmethod
     def of(cls, target: Target, result: Result, genes: Sequence[int] | np.ndarray | None = None) -> Self | None:
-        """None unless the layers are there and hold all those genes."""
+        """None unless the layers are there, hold all those genes, and have not been changed."""
         adata, names = target.adata, layer_keys(result.key)
-        if not all(name in adata.layers for name in names):
+        if not all(name in adata.layers for name in names) or "steered" not in result["background"]:
             return None
         background = result["background"] if genes is None else result["background"].iloc[genes]
-        if adata.var_names.is_unique:
-            columns = adata.var_names.get_indexer(background["var_name"])
-        else:
-            columns = read_genes(in_memory(adata.var)).match(background.index)
-        return cls(adata.layers[names[0]], adata.layers[names[1]], columns) if (columns >= 0).all() else None
+        var = in_memory(adata.var)
+        # An antibody's row may have a gene's name, but is never modelled.
+        modelled = np.flatnonzero(var.get(MODELLED_KEY, np.ones(len(var))))
+        var = var.iloc[modelled]
+        found = var.index.get_indexer(background["var_name"]) if var.index.is_unique else np.array([-1])
+        if (found < 0).any() and ((found := read_genes(var).match(background.index)) < 0).any():
+            return None
+        layers = cls(adata.layers[names[0]], adata.layers[names[1]], modelled[found])
+        witness = np.concatenate(layers.values(0, result.edit_sizes(target).argmax(keepdims=True)))
+        return layers if np.array_equal(witness.T, background[["baseline", "steered"]]) else None
 
     def values(self, edit: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The baseline and steered values of some cells. Layers hold one edit."""

@@ -3,15 +3,28 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 
 from scsteer.data.results import Result
+from scsteer.models.devices import check_memory
 from scsteer.stats.sampling import at_most
 from scsteer.steering.edits import random_controls
-from scsteer.workflow.experiment import Experiment
+from scsteer.workflow.results.design import Design
+from scsteer.workflow.results.experiment import Experiment
 
 DEFAULT_CONTROLS = 99
 _CELLS, _TOKEN_CELLS, _CELLS_A_GROUP = 48, 16, 6
+
+
+def check_controls_fit(result: Result, design: Design, n_edits: int) -> None:
+    n_controls, n_groups = int(result.params["n_controls"]), len(design.groups.categories)
+    n_strata = min(len(pd.unique(design.strata)), _CELLS + _CELLS_A_GROUP * n_groups)
+    check_memory(
+        len(result["background"]) * n_controls * (4 * n_edits * n_groups + 72 * n_strata),
+        f"{n_controls:,} controls in {n_groups:,} groups",
+        "Pass a smaller n_controls, or use a column with fewer values for groupby.",
+    )
 
 
 def add_controls(

@@ -17,8 +17,8 @@ from scsteer.steering.edits import Edit
 from scsteer.steering.engine import Steering
 from scsteer.steering.nearness import sketch_matrix
 from scsteer.steering.screen import own_gene_slopes
-from scsteer.workflow.learning import Sample
-from scsteer.workflow.scoring import GeneSums, Scores, real_genes
+from scsteer.workflow.fitting.learning import Sample
+from scsteer.workflow.fitting.scoring import GeneSums, Scores, real_genes
 from scsteer.workflow.session import Session
 
 _INSPECTED_CELLS, _INSPECTED_TOKEN_CELLS = 2048, 256

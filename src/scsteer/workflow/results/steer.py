@@ -15,20 +15,21 @@ from scsteer.data.results import Result, claim, digest, merged
 from scsteer.data.target import Changes, Target
 from scsteer.data.terms import pack
 from scsteer.genesets import GeneSetsSpec
+from scsteer.models.devices import check_memory
 from scsteer.stats.sampling import at_most
 from scsteer.stats.sweep import NEUTRAL, USABLE_DISTANCE
 from scsteer.workflow.arguments import Rng, as_list, one_of, seed_of, whole_number
-from scsteer.workflow.conclusions import carried_over, conclude, distance_from_probe, programme_of
-from scsteer.workflow.controls import DEFAULT_CONTROLS, add_controls
-from scsteer.workflow.design import Design
-from scsteer.workflow.experiment import Experiment
-from scsteer.workflow.fitting import modelled
-from scsteer.workflow.gene_table import add_gene_table
-from scsteer.workflow.layers import Spreader, check_memory, into_memory
+from scsteer.workflow.fitting.fit import modelled
+from scsteer.workflow.results.conclusions import carried_over, conclude, distance_from_probe, programme_of
+from scsteer.workflow.results.controls import DEFAULT_CONTROLS, add_controls, check_controls_fit
+from scsteer.workflow.results.design import Design
+from scsteer.workflow.results.experiment import Experiment
+from scsteer.workflow.results.gene_table import add_gene_table
+from scsteer.workflow.results.layers import Spreader, into_memory
+from scsteer.workflow.results.store import Store
+from scsteer.workflow.results.tally import Tally
+from scsteer.workflow.results.term_table import chosen_terms
 from scsteer.workflow.session import Session
-from scsteer.workflow.store import Store
-from scsteer.workflow.tally import Tally
-from scsteer.workflow.term_table import chosen_terms
 
 Out = str | PathLike | None
 
@@ -119,7 +120,7 @@ def steer(
             store.discard()
         raise
     _analyse(result, experiment, tally, sizes, layers, spreader)
-    changes = merged(result.changes(sizes.max(0), chosen, layers), {"var": {MODELLED_KEY: modelled(session)}})
+    changes = merged(result.changes(target, sizes.max(0), chosen, layers), {"var": {MODELLED_KEY: modelled(session)}})
     if store is not None:
         store.finish(changes)
     return merged(cleared, changes)
@@ -145,17 +146,17 @@ def _describe_genes(result: Result, experiment: Experiment, gene_sets: GeneSetsS
 
 
 def _check_tables_fit(result: Result, design: Design) -> None:
-    n_edits, n_genes, n_groups = len(result.params["alphas"]), len(result["background"]), len(design.groups.categories)
-    n_strata = len(pd.unique(design.strata))
+    n_edits, n_groups, n_strata = (
+        len(result.params["alphas"]),
+        len(design.groups.categories),
+        len(pd.unique(design.strata)),
+    )
     check_memory(
-        n_genes
-        * (
-            n_edits * (60 * n_strata + 200 * n_groups)
-            + (4 * n_groups + 50 * min(n_strata, 6 * n_groups + 48)) * result.params["n_controls"]
-        ),
-        f"The tables of {n_edits} alphas in {n_strata:,} groups and samples",
+        len(result["background"]) * n_edits * (60 * n_strata + 200 * n_groups),
+        f"The tables of {n_edits:,} alphas in {n_strata:,} groups and samples",
         "Use a column with fewer values for groupby or sample_key, or fewer alphas.",
     )
+    check_controls_fit(result, design, n_edits=1)
 
 
 def _distances(tally: Tally) -> np.ndarray:
@@ -201,6 +202,8 @@ def _analyse(
     result: Result, experiment: Experiment, tally: Tally, sizes: np.ndarray, layers: dict, spreader: Spreader
 ) -> None:
     stored = spreader.reader(layers, len(experiment.tested))
+    if layers:
+        result["background"] = result["background"].assign(**spreader.witness(layers, sizes[0], len(experiment.tested)))
     values = experiment.values if stored is None else stored.values
     add_gene_table(result, experiment.design, tally.moments, sizes, values, stored=stored is not None)
     result["controls"] = None

@@ -17,7 +17,7 @@ from scsteer.stats.sweep import NEUTRAL
 from scsteer.steering.edits import Edit
 from scsteer.steering.optimiser import Readout, edited, optimise, pooled
 from scsteer.workflow.arguments import as_list
-from scsteer.workflow.experiment import edit_of
+from scsteer.workflow.results.experiment import edit_of
 from scsteer.workflow.session import Session
 
 MIN_CELLS = 10

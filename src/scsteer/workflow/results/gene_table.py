@@ -9,10 +9,11 @@ import torch
 from scsteer._messages import progress, warn
 from scsteer.data.results import Result
 from scsteer.models.backbone import LOG_EXPRESSION
+from scsteer.models.devices import check_memory
 from scsteer.stats.differential import called, deseq2_test, log_fold_change, paired_test, scanpy_test
 from scsteer.stats.sampling import at_most
 from scsteer.steering.moments import BASELINE, BASELINE_COUNTS, CHANGE, CHANGE_SQUARED, STEERED_COUNTS, Moments
-from scsteer.workflow.design import UNPAIRED, Design
+from scsteer.workflow.results.design import UNPAIRED, Design
 
 Values = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From an edit and some cells to their baseline and steered values."""
@@ -41,6 +42,11 @@ def add_gene_table(
             reached = np.flatnonzero((sizes[edit] > 0) & np.isin(design.strata, design.strata_of(group)))
             rows = at_most(reached, None if stored else UNSTORED_CELLS, rng)
             sampled |= len(rows) < len(reached)
+            check_memory(
+                24 * len(rows) * len(background),
+                f"{design.method!r} on {len(rows):,} cells",
+                'Use "paired", or max_cells=.',
+            )
             table = scanpy_test(*values(edit, rows), design.method)
         else:
             table = _from_sums(cells, sums, design, params["lfc_null"])

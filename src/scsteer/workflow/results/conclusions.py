@@ -10,7 +10,7 @@ from scsteer.data.terms import as_gene_sets, stored_genes, terms_over
 from scsteer.stats.differential import control_pvalues
 from scsteer.stats.enrichment import Terms, as_matrix, over_representation
 from scsteer.stats.sweep import NEUTRAL, symmetry, verdict
-from scsteer.workflow.term_table import DIRECTIONS, add_term_table, moved_genes
+from scsteer.workflow.results.term_table import DIRECTIONS, add_term_table, moved_genes
 
 OWN_GENES = "the feature's own genes"
 

@@ -10,9 +10,9 @@ import torch
 
 from scsteer.steering.edits import Edit
 from scsteer.steering.nearness import sketch_matrix
-from scsteer.workflow.design import Design
+from scsteer.workflow.results.design import Design
+from scsteer.workflow.results.tally import Reference, SteerJob, Tally
 from scsteer.workflow.session import Session
-from scsteer.workflow.tally import Reference, SteerJob, Tally
 from scsteer.workflow.tasks import Job
 
 _MEASURED_CELLS = 1000

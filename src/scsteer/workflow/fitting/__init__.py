@@ -1,0 +1,1 @@
+"""Making a fit: learning the model and the features, scoring the cells, and annotating."""
