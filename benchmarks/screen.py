@@ -1,7 +1,7 @@
 """The gradient screen beside steering each feature for real: agreement, and time.
 
-Real steering is timed twice: as one `steer_feature` call for each feature (extrapolated from eight), and as the engine's
-best case, which encodes once, shares the baseline, decodes only the term's genes and computes no statistics.
+Real steering is timed twice: as one `steer_feature` call for each feature (extrapolated from eight), and as the
+engine's best case, which encodes once, shares the baseline, decodes only the term's genes and computes no statistics.
 """
 
 import argparse
@@ -57,7 +57,8 @@ def compare(adata, name, **watched):
         [seconds(ss.tl.steer_feature, adata, f, 1 + STEP, **options) for f in live[:: len(live) // 8]]
     ) * len(live)
     print(
-        f"{name}, {len(table)} features: Spearman {spearmanr(table['effect'], real).statistic:.4f}; screen {screening:.2f} s; "
+        f"{name}, {len(table)} features: Spearman {spearmanr(table['effect'], real).statistic:.4f}; screen "
+        f"{screening:.2f} s; "
         f"steer_feature calls {calls / screening:.0f}×, the engine's best case {engine / screening:.1f}× as long",
         flush=True,
     )

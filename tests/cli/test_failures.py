@@ -88,7 +88,7 @@ def test_errors_name_options_and_not_python_arguments(refused, adata, feature):
 
 
 def test_layers_that_cannot_fit_are_refused_before_learning(refused, no_long_work, monkeypatch):
-    monkeypatch.setattr("scsteer.workflow.results.layers.free_memory", lambda: 1000)
+    monkeypatch.setattr("scsteer.models.devices.free_memory", lambda: 1000)
     message = refused("run cells.h5ad --feature 1 -o out")
     assert "--layers none" in message
     assert "--layers steered.zarr" in message

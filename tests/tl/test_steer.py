@@ -338,7 +338,7 @@ def test_an_enrichment_that_cannot_run_keeps_the_old_terms(adata, feature):
     with unchanged(adata), pytest.warns(UserWarning, match="skipped"), pytest.raises(ValueError, match="No gene set"):
         ss.tl.enrich(adata)
     with unchanged(adata), pytest.raises(ValueError, match='use "ulm"'):
-        ss.tl.enrich(adata, gene_sets={name: GENE_SETS["alpha programme"] for name in "ab"}, method="mlm")
+        ss.tl.enrich(adata, gene_sets=dict.fromkeys("ab", GENE_SETS["alpha programme"]), method="mlm")
 
 
 def test_an_unknown_term_or_a_missing_step_is_named(adata):

@@ -182,7 +182,7 @@ def test_changed_groups_are_refused_or_recomputed(adata, feature, change):
     ss.tl.steer_feature(adata, feature, 2, groupby="cell_type")
     adata.obs["cell_type"] = adata.obs["cell_type"].astype(str).map(change)
     for verb in (ss.get.stacked, ss.tl.test_specificity):
-        with pytest.raises(ValueError, match="'cell_type'.*has changed"):
+        with pytest.raises(ValueError, match=r"'cell_type'.*has changed"):
             verb(adata)
     fresh = ss.get.genes(ss.tl.steer_feature(adata, feature, 2, groupby="cell_type", copy=True))
     ss.tl.compare_observed(adata, "condition", "control")

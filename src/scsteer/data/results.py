@@ -170,7 +170,8 @@ class Result:
         """Refuse to pair the tables of some groups with cells that are labelled otherwise now."""
         if not self.has_same_groups(target):
             raise ValueError(
-                f"obs[{self.params['group_key']!r}] has changed since the result {self.key!r} was made: redo its tables "
+                f"obs[{self.params['group_key']!r}] has changed since the result {self.key!r} was made: "
+                "redo its tables "
                 f"with ss.tl.rank_genes(adata, {self.key!r})."
             )
 

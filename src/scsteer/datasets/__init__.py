@@ -10,7 +10,8 @@ __all__ = ["ifn_pbmc"]
 def ifn_pbmc() -> AnnData:
     """2,000 blood cells of lupus patients, half of them stimulated with interferon beta.
 
-    From Kang et al. 2018, Nature Biotechnology 36:89 (GEO GSE96583), as subsampled in the R package harmony 1.2.4 (GPL-3).
+    From Kang et al. 2018, Nature Biotechnology 36:89 (GEO GSE96583), as subsampled in the R package harmony 1.2.4
+    (GPL-3).
 
     Returns
     -------

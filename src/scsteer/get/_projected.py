@@ -55,7 +55,8 @@ def projected(
     n_neighbors, max_cells = whole_number("n_neighbors", n_neighbors), whole_number("max_cells", max_cells)
     if (layers := StoredLayers.of(target, result)) is None:
         raise ValueError(
-            f"The result {key!r} has no unchanged layers to project: run ss.tl.steer_feature or ss.tl.steer_towards with "
+            f"The result {key!r} has no unchanged layers to project: run ss.tl.steer_feature or "
+            "ss.tl.steer_towards with "
             'out="memory" first.'
         )
     places = embedding(adata, basis, mod=mod).to_numpy()

@@ -45,8 +45,8 @@ def load_features(
     ----------
     {adata}
     source
-        An object, or an h5ad, h5mu or zarr file, that has features, a folder from :func:`save_features`, or the files of SAELens,
-        sparsify, dictionary_learning or the study.
+        An object, or an h5ad, h5mu or zarr file, that has features, a folder from :func:`save_features`, or the files
+        of SAELens, sparsify, dictionary_learning or the study.
     model
         The model that the features belong to. Other projects' files need it, as do features of your own model.
     block
@@ -83,8 +83,8 @@ def _own_entry(source: Any, mod: str) -> Any:
     path = Path(source)
     if path.suffix in (".h5ad", ".h5mu", ".zarr"):
         with nullcontext(zarr.open_group(path, mode="r")) if path.suffix == ".zarr" else h5py.File(path) as file:
-            places = [place for place in (f"uns/{FIT_KEY}", f"mod/{mod}/uns/{FIT_KEY}") if place in file]
-            return Fit.of(ad.AnnData(uns={FIT_KEY: ad.io.read_elem(file[place]) for place in places})).entry
+            place = f"mod/{mod}/uns/{FIT_KEY}" if "mod" in file else f"uns/{FIT_KEY}"
+            return Fit.of(ad.AnnData(uns={FIT_KEY: ad.io.read_elem(file[place])} if place in file else {})).entry
     return read_folder(path) if (path / DESCRIPTION_FILE).exists() else None
 
 

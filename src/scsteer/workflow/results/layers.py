@@ -94,7 +94,7 @@ class StoredLayers:
         if (found < 0).any() and ((found := read_genes(var).match(background.index)) < 0).any():
             return None
         layers = cls(adata.layers[names[0]], adata.layers[names[1]], modelled[found])
-        witness = np.concatenate(layers.values(0, result.edit_sizes(target).argmax(keepdims=True)))
+        witness = np.concatenate(layers.values(0, result.edit_sizes(target).argmax(0, keepdims=True)))
         return layers if np.array_equal(witness.T, background[["baseline", "steered"]]) else None
 
     def values(self, edit: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
