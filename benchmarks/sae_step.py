@@ -74,7 +74,7 @@ def saelens(first, steps, rate):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=30)
     steps = parser.parse_args().steps
     held_out, *batches = planted_tokens(1 + steps)
     torch.manual_seed(0)

@@ -16,17 +16,20 @@ import tempfile
 import threading
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
 import h5py
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import psutil
-from common import VIRAL_TERM, seconds
+from common import seconds
 
 import scsteer as ss
 
+TERM = "mitotic sister chromatid segregation"
 CORE = ("tl.learn_features", "tl.steer_feature, out=None", "tl.sweep")
 
 
@@ -35,6 +38,9 @@ def write_cells(source, n_cells, path):
     rng = np.random.default_rng(1)
     rows = rng.integers(source.n_obs, size=n_cells)
     obs = source.obs.iloc[rows].set_axis(np.arange(n_cells).astype(str))
+    if "condition" not in obs:  # any split of the cells serves for timing
+        totals = source.X.sum(1).A1[rows]
+        obs["condition"] = pd.Categorical(np.where(totals > np.median(totals), "stim", "ctrl"))
     obs["sample"] = pd.Categorical(rng.integers(4, size=n_cells).astype(str))
     ad.AnnData(obs=obs, var=source.var, obsm={"X_umap": rng.random((n_cells, 2), np.float32)}).write_h5ad(path)
     with h5py.File(path, "a") as file:
@@ -48,8 +54,15 @@ def write_cells(source, n_cells, path):
                 ad.io.write_elem(file, "X", counts, dataset_kwargs={"indptr_dtype": "int64", "chunks": (2**16,)})
 
 
+def drawn(call):
+    call()
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
 def with_peak_memory(call):
-    """Seconds, and the most resident GB that this process and its children had meanwhile."""
+    """Seconds, and the most resident GB that this process had meanwhile."""
     process, peak, done = psutil.Process(), [0], threading.Event()
 
     def watch():
@@ -63,7 +76,7 @@ def with_peak_memory(call):
         done.set()
 
 
-def share_in_products(call):
+def seconds_in_products(call):
     from torch.profiler import ProfilerActivity, profile
 
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
@@ -75,14 +88,14 @@ def share_in_products(call):
 def library_calls(adata, folder):
     tl, get, pl, out = ss.tl, ss.get, ss.pl, "memory" if adata.n_obs <= 27_000 else None
     yield "tl.learn_features", lambda: tl.learn_features(adata)
-    yield "get.features", lambda: get.features(adata, term=VIRAL_TERM, groupby="cell_type")
-    feature = get.features(adata, term=VIRAL_TERM).index[0]
+    yield "get.features", lambda: get.features(adata, term=TERM, groupby="cell_type")
+    feature = get.features(adata, term=TERM).index[0]
     yield "tl.annotate_features", lambda: tl.annotate_features(adata)
     yield "tl.save_features", lambda: tl.save_features(adata, folder / "features")
     yield "tl.load_features", lambda: tl.load_features(adata, folder / "features")
     yield "tl.compare_features", lambda: tl.compare_features(adata, adata)
     yield "tl.check_model", lambda: tl.check_model(adata)
-    yield "tl.screen_features", lambda: tl.screen_features(adata, term=VIRAL_TERM)
+    yield "tl.screen_features", lambda: tl.screen_features(adata, term=TERM)
     yield "tl.sweep", lambda: tl.sweep(adata, feature)
     yield (
         "tl.steer_towards",
@@ -121,7 +134,7 @@ def library_calls(adata, folder):
 
 
 def commands(path, folder, n_cells):
-    fitted, steered, term = folder / "fitted.h5ad", folder / "steered.h5ad", ("--term", VIRAL_TERM)
+    fitted, steered, term = folder / "fitted.h5ad", folder / "steered.h5ad", ("--term", TERM)
     layers = "--layers", "memory" if n_cells <= 27_000 else "none"
     yield "learn", path, "--backed", "-o", fitted
     yield "features", fitted, "--backed", *term
@@ -157,26 +170,24 @@ def run_command(arguments):
 
 def measure_library(path, arguments):
     import decoupler  # noqa: F401  Imports are timed with the commands, not with the first verb that needs them.
-    import matplotlib.pyplot as plt
 
     plt.switch_backend("Agg")
     adata = ad.read_h5ad(path, backed="r")
+    rows = {}
     for name, call in library_calls(adata, path.parent):
         if name in CORE or not arguments.core:
-            took, peak = with_peak_memory(
-                lambda call=call: (call(), [plt.figure(n).canvas.draw() for n in plt.get_fignums()])
-            )
-            plt.close("all")
-            profiled = (
-                adata.n_obs == arguments.products_at and name.startswith("tl.") and took > 0.2 and "deseq2" not in name
-            )
-            print(json.dumps([name, took, peak, share_in_products(call) / took if profiled else None]), flush=True)
+            rows[name] = [*with_peak_memory(partial(drawn, call)), None]
+    # The profiler's own memory is large, so it runs last.
+    for name, call in library_calls(adata, path.parent) if adata.n_obs == arguments.products_at else []:
+        if name in rows and name.startswith("tl.") and "deseq2" not in name:
+            rows[name][2] = seconds_in_products(call) / rows[name][0]
+    print("\n".join(json.dumps([name, *row]) for name, row in rows.items()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs="+", default=[2700, 27_000, 270_000])
-    parser.add_argument("--source", type=Path, help="raw counts with cell_type and condition (ctrl, stim) in obs")
+    parser.add_argument("--source", type=Path, help="raw counts with cell_type in obs")
     parser.add_argument("--core", action="store_true", help="only learn_features, steer_feature(out=None) and sweep")
     parser.add_argument("--products-at", type=int, default=27_000, help="the size at which the tools are also profiled")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)

@@ -18,13 +18,13 @@ def planted_tokens(n_tokens=20_000, width=24, n_atoms=48, active=3):
     return atoms, 30 * (atoms[picks] * weights).sum(1) + 100
 
 
-@pytest.mark.parametrize(("n_features", "k"), [(30, 4), (1024, 8)])
-def test_the_selection_equals_topk(n_features, k):
+@pytest.mark.parametrize(("width", "n_features", "k"), [(8, 30, 4), (8, 1024, 8), (128, 1024, 8)])
+def test_the_selection_equals_topk(width, n_features, k):
     tokens, encoder, bias = (
-        torch.randn(s, generator=generator(i)) for i, s in enumerate([(5000, 8), (n_features, 8), n_features])
+        torch.randn(s, generator=generator(i)) for i, s in enumerate([(5000, width), (n_features, width), n_features])
     )
     expected, code = torch.addmm(bias, tokens, encoder.T).topk(k), strongest(tokens, encoder, bias, k)
-    torch.testing.assert_close(code.values.sort(descending=True).values, expected.values)
+    torch.testing.assert_close(code.values.sort(descending=True).values, expected.values, atol=1e-4, rtol=0)
     assert torch.equal(code.features.sort().values, expected.indices.sort().values)
 
 

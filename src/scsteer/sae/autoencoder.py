@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import conv2d, embedding_bag
 
 # Tokens are encoded in slices, so the (tokens, features) product stays small however many there are.
-_SLICE_ENTRIES = {"cpu": 2**21}
+_SLICE_ENTRIES = {"cpu": 2**22}
 _LARGE_SLICE_ENTRIES = 2**27
 _GROUP = 8
 
@@ -93,8 +93,17 @@ class SAE:
 def strongest(tokens: Tensor, encoder: Tensor, bias: Tensor, k: int) -> Code:
     """The k largest entries of each row of tokens · encoderᵀ + bias, in no order."""
     step = max(1, _SLICE_ENTRIES.get(tokens.device.type, _LARGE_SLICE_ENTRIES) // len(encoder))
-    kept = [_top(torch.addmm(bias, part, encoder.T), k) for part in tokens.split(step)]
+    kept = [_top(_product(part, encoder, bias), k) for part in tokens.split(step)]
     return Code(*(torch.cat(parts) for parts in zip(*kept, strict=True)))
+
+
+def _product(tokens: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    if tokens.device.type != "cpu" or tokens.shape[1] < 128 or not len(tokens):
+        return torch.addmm(bias, tokens, weights.T)
+    # The same product as a 1 × 1 convolution, which torch gives to oneDNN: over twice as fast as MKL on AMD's
+    # processors.
+    image = tokens.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return conv2d(image, weights[..., None, None], bias).permute(0, 2, 3, 1)[0, :, 0].contiguous()
 
 
 def _top(scores: Tensor, k: int) -> Code:
