@@ -51,7 +51,7 @@ def compare(adata, name, **watched):
     real = by_engine(adata, adata.uns["screen"]["params"]["genes"])
     engine = time.perf_counter() - start
     table = ss.get.features(adata, key="screen").sort_index()
-    live = table.index[table["n_cells"] > 0]
+    live = table.index[table["effect"] != 0]
     options = dict(out=None, de=None, gene_sets=None)
     calls = np.mean(
         [seconds(ss.tl.steer_feature, adata, f, 1 + STEP, **options) for f in live[:: len(live) // 8]]

@@ -5,8 +5,10 @@ from scsteer._docs import shared_parameters
 from scsteer.data.fit import Fit, scores_of
 from scsteer.data.target import Data, Target
 from scsteer.stats.features import correlations, similarity
+from scsteer.stats.sampling import at_most
 
 _RECURS_BY_CELLS, _RECURS_BY_GENES = 0.7, 0.5
+_CELLS = 20_000
 
 
 @shared_parameters
@@ -36,12 +38,8 @@ def compare_features(a: Data, b: Data, *, mod: str = "rna") -> pd.DataFrame:
     theirs = [in_first[genes][in_first[genes] >= 0] for genes in other.gene_lists()]
     measures = {"gene_similarity": similarity(ours, theirs, len(shared)).toarray()}
 
-    names = first.obs_names.intersection(second.obs_names)
-    same_cells = fit["cells"] == other["cells"]
-    if same_cells and first.obs_names.equals(second.obs_names):
-        measures["correlation"] = correlations(scores_of(first), scores_of(second))
-    elif same_cells and len(names) > 1 and first.obs_names.is_unique and second.obs_names.is_unique:
-        measures["correlation"] = correlations(*(scores_of(x)[x.obs_names.get_indexer(names)] for x in (first, second)))
+    if fit["cells"] == other["cells"] and (rows := _shared_cells(first.obs_names, second.obs_names)) is not None:
+        measures["correlation"] = correlations(scores_of(first)[rows[0]], scores_of(second)[rows[1]])
     deciding, enough = (
         ("correlation", _RECURS_BY_CELLS) if "correlation" in measures else ("gene_similarity", _RECURS_BY_GENES)
     )
@@ -56,3 +54,14 @@ def compare_features(a: Data, b: Data, *, mod: str = "rna") -> pd.DataFrame:
     )
     live = table.rename_axis("feature")[fit["features"]["n_cells"].to_numpy() > 0]
     return live.sort_values(deciding, ascending=False, kind="stable")
+
+
+def _shared_cells(first: pd.Index, second: pd.Index) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows, in each object, of a bounded sample of the cells that both have."""
+    rows = at_most(np.arange(len(first)), _CELLS, np.random.default_rng(0))
+    if len(first) == len(second) and first[rows].equals(second[rows]):
+        return rows, rows
+    if not first.is_unique or not second.is_unique:
+        return None
+    found = second.get_indexer(first[rows])
+    return (rows[found >= 0], found[found >= 0]) if (found >= 0).sum() > 1 else None
