@@ -44,6 +44,11 @@ def require(module: str, purpose: str, install: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise ImportError(f"{purpose} needs {module}: pip install '{install}'") from error
+    except TypeError as error:  # as mudata 0.4.1 raises beside anndata 0.14
+        raise ImportError(
+            f"{purpose} needs {module}, which fails to import beside the libraries installed here ({error}). "
+            f"Upgrade {module}, or install an older anndata."
+        ) from error
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:

@@ -47,10 +47,11 @@ def as_list(value: Any) -> list:
 
 def features_and_alphas(feature: Any, alpha: Any) -> tuple[list, np.ndarray]:
     """Features with an alpha each, from one or a list of each, or from a dict of feature to alpha."""
-    if isinstance(alpha, pd.Series) and not isinstance(alpha.index, pd.RangeIndex):
-        if missing := [each for each in as_list(feature) if each not in alpha.index]:
+    if isinstance(alpha, pd.Series):
+        if not (missing := [each for each in as_list(feature) if each not in alpha.index]):
+            alpha = alpha.loc[as_list(feature)]
+        elif not alpha.index.equals(pd.RangeIndex(len(alpha))):
             raise ValueError(f"The index of alpha lacks the features {missing}. Pass a list to go by position.")
-        alpha = alpha.loc[as_list(feature)]
     if isinstance(feature, Mapping):
         if alpha is not None:
             raise ValueError("With a dict of feature to alpha, leave alpha out.")

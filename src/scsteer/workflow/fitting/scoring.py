@@ -93,11 +93,10 @@ def _score_chunk(machine: Machine, chunk: Chunk) -> tuple[sparse.csr_array, Tota
     tokens, activation, by_gene = np.zeros(n_features), np.zeros(n_features), GeneSums(machine)
     for where, genes, features, values, n_tokens in machine.map(partial(_encode, machine), chunk):
         entries = features + n_features * torch.arange(len(where), device=machine.device)[:, None, None]
-        sums = add_at(values.new_zeros(len(where) * n_features), entries.flatten(), values.flatten()).view(
-            len(where), -1
-        )
+        fired = values != 0
+        sums = add_at(values.new_zeros(len(where) * n_features), entries[fired], values[fired]).view(len(where), -1)
         means[where] = (sums / n_tokens[:, None]).cpu().numpy()
-        tokens += torch.bincount(features[values != 0], minlength=n_features).cpu().numpy()
+        tokens += torch.bincount(features[fired], minlength=n_features).cpu().numpy()
         activation += sums.cpu().double().sum(0).numpy()
         by_gene.add(genes, features, values)
     totals = Totals(
