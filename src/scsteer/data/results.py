@@ -124,9 +124,12 @@ class Result:
     @property
     def genes(self) -> pd.DataFrame:
         """The gene table: for each of `conditions` in turn, a row for each background gene, in that order."""
+        self.check_gene_table()
+        return self["genes"]
+
+    def check_gene_table(self) -> None:
         if self.entry.get("genes") is None:
             raise ValueError(f"The result {self.key!r} has no gene table: run ss.tl.rank_genes(adata, {self.key!r}).")
-        return self["genes"]
 
     @property
     def conditions(self) -> pd.DataFrame:

@@ -41,7 +41,7 @@ def enrich(
     target.check_writable()
     result = Result.read(target, key)
     result.set_params(enrichment=one_of("method", method, ENRICHMENTS), n_genes=whole_number("n_genes", n_genes))
-    result["genes"] = result.genes
+    result.check_gene_table()
     terms, name = chosen_terms(gene_sets, Fit.of(target.adata), result["background"])
     if terms is None:
         raise ValueError("No gene set matches the tested genes. Pass your own as gene_sets=.")

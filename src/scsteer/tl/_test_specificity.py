@@ -45,7 +45,7 @@ def test_specificity(
     """
     target = Target.of(adata, mod, copy=copy)
     result = Result.read(target, key)
-    result["genes"] = result.genes
+    result.check_gene_table()
     result.check_groups(target)
     result.set_params(n_controls=whole_number("n_controls", n_controls))
     size = None if max_cells is None else whole_number("max_cells", max_cells)

@@ -44,7 +44,7 @@ def add_controls(
         return
     groups, rng = controlled["group"].unique(), np.random.default_rng(seed)
     size = max_cells or max(_CELLS_A_GROUP, (_TOKEN_CELLS if session.model.gene_tokens else _CELLS) // len(groups))
-    candidates = (np.flatnonzero(reached & np.isin(design.strata, design.strata_of(group))) for group in groups)
+    candidates = (np.flatnonzero(reached & design.in_group(group)) for group in groups)
     rows = np.sort(np.concatenate([at_most(cells, size, rng) for cells in candidates]))
     covariance = torch.tensor(session.fit["reference"]["covariance"])
 

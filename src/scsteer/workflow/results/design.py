@@ -60,6 +60,10 @@ class Design:
         first = self.groups.categories.get_loc(group) * n_samples
         return range(first, first + n_samples)
 
+    def in_group(self, group: str) -> np.ndarray:
+        """Which cells are tested as part of `group`."""
+        return np.isin(self.strata, self.strata_of(group))
+
     def reach(self, sizes: np.ndarray) -> pd.DataFrame:
         """For each edit and group, the cells chosen and reached, from edit `sizes` (edits, cells)."""
         n_groups, codes, labelled = len(self.groups.categories), self.groups.codes, self.strata >= 0

@@ -39,7 +39,7 @@ def add_gene_table(
             cells, sums = np.ones(1, int), np.zeros((1, 5, len(background)))
             table = paired_test(0, sums[0, CHANGE], sums[0, CHANGE])
         elif design.method in UNPAIRED:
-            reached = np.flatnonzero((sizes[edit] > 0) & np.isin(design.strata, design.strata_of(group)))
+            reached = np.flatnonzero((sizes[edit] > 0) & design.in_group(group))
             rows = at_most(reached, None if stored else UNSTORED_CELLS, rng)
             sampled |= len(rows) < len(reached)
             check_memory(
@@ -91,8 +91,7 @@ def _check_samples(design: Design, moments: Sequence[Moments], conditions: pd.Da
     if max(replicates.values()) < 2:
         raise ValueError(
             "The edit reached cells of only one sample, and a test of samples needs at least two biological "
-            "replicates. "
-            'Edit more cells, say with mode="add", or test cells by leaving out sample_key.'
+            'replicates. Edit more cells, say with mode="add", or test cells by leaving out sample_key.'
         )
     if len(dropped := names.delete(list({stratum % len(names) for stratum in reached}))):
         warn(f"The edit reached no cell of the samples {dropped.tolist()}, so those pairs are dropped from the test.")

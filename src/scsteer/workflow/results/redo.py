@@ -76,7 +76,7 @@ def predictions(
     if result.params["output"] == LOG_EXPRESSION:
         rng = np.random.default_rng(result.params["rng"])
         for group, table in tables.items():
-            cells = at_most(rows[np.isin(design.strata[rows], design.strata_of(group))], _CELLS_AT_DEPTH, rng)
+            cells = at_most(rows[design.in_group(group)[rows]], _CELLS_AT_DEPTH, rng)
             before, after = (
                 as_measured(values, inputs.counts.read(cells).sum(1)) for values in source.values(0, cells)
             )

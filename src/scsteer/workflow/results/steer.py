@@ -182,8 +182,7 @@ def _check_outcome(result: Result, tally: Tally) -> None:
     if not neutral and not tally.sizes.any():
         raise ValueError(
             "The edit reaches no token of the chosen cells. Choose other genes with at_genes=, or use "
-            'mode="add" where the '
-            "feature is silent."
+            'mode="add" where the feature is silent.'
         )
     if not all(np.isfinite(sums).all() for moments in tally.moments for sums in moments.sums.values()):
         raise ValueError(
@@ -193,8 +192,7 @@ def _check_outcome(result: Result, tally: Tally) -> None:
     if not result.is_sweep and result["distances"][0] > USABLE_DISTANCE:
         warn(
             f"At this alpha the steered cells are {result['distances'][0]:.1f} times as far from real cells "
-            "as they were, "
-            "which is outside the usable range. ss.tl.sweep gives the usable alphas."
+            "as they were, which is outside the usable range. ss.tl.sweep gives the usable alphas."
         )
 
 
