@@ -1,7 +1,4 @@
-"""What the local model's features are worth on PBMC3k, over five seeds.
-
-CD4 → CD8 on held-out cells; the controls' calibration; and SAE features beside raw neurons, PCA and ICA.
-"""
+"""Steering with the local model's features on PBMC3k: CD4 → CD8 on held-out cells, and what the controls are worth."""
 
 import argparse
 import copy
@@ -10,19 +7,14 @@ import warnings
 import anndata as ad
 import numpy as np
 import pandas as pd
-import torch
 from common import CD4, add_pbmc3k
-from sklearn.decomposition import PCA, FastICA
+from untrained import with_untrained
 
 import scsteer as ss
-from scsteer.data.target import Target
-from scsteer.sae.autoencoder import SAE
-from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.weights import describe_sae
 
 
 def towards(adata, seed):
-    variants = {"add": {}, "add, latent": {"objective": "latent"}, "scale": {"mode": "scale"}}
+    variants = {"add": {}, "add, 10 features": {"max_features": 10}, "scale": {"mode": "scale"}}
     for name, options in variants.items():
         ss.tl.steer_towards(
             adata, "cell_type", CD4, "CD8 T", out=None, n_controls=0, gene_sets=None, rng=seed, **options
@@ -45,44 +37,21 @@ def calibration(adata, seed, n_edits=20):
         yield (ss.get.genes(adata)["pval_control"] <= 0.05).mean()
 
 
-def dictionaries(adata, seed):
-    """The same cells and model, with each side of each axis of a basis as a feature."""
-    yield "SAE", adata
-    session = Session.resume(Inputs.as_fitted(Target.of(adata), None, None), None, Compute())
-    hidden = torch.cat(list(session.each(lambda state, *_: state.hidden[:, 0], np.arange(adata.n_obs), "Encoding")))
-    bases = {
-        "neurons": np.eye(hidden.shape[1]),
-        "PCA": PCA().fit(hidden.numpy()).components_,
-        "ICA": FastICA(random_state=seed).fit(hidden.numpy()).components_,
-    }
-    for name, basis in bases.items():
-        encoder, decoder = (
-            torch.tensor(np.vstack([m, -m]), dtype=torch.float32) for m in (basis, np.linalg.inv(basis).T)
-        )
-        sae = describe_sae(SAE(encoder, -encoder @ hidden.mean(0), decoder, hidden.mean(0), len(basis)))
-        source = ad.AnnData(
-            uns={"scsteer": adata.uns["scsteer"] | {"sae": sae | {"typical": np.zeros(len(encoder), "f4")}}}
-        )
-        yield name, ss.tl.load_features(adata, source, copy=True)
+def beats_controls(adata, terms):
+    """For each term, whether doubling its first feature raises it with `pval_control` ≤ 0.05."""
+    for term in terms:
+        ss.tl.sweep(adata, ss.get.features(adata, term=term).index[0], [2], term=term, max_cells=300)
+        rises = ss.get.controls(adata, "sweep", term=term)["effect"].iloc[0] > 0
+        yield rises and ss.get.summary(adata, "sweep")["pval_control"] <= 0.05
 
 
-def worth(adata, first_fit):
-    """Each distinct best term is steered through the feature that has it most clearly, at alpha = 2."""
-    table = ss.get.features(adata)
-    best = table[table["n_terms"] > 0].sort_values("pval_adj").drop_duplicates("term")
-    specific = 0
-    for feature in best.index:
-        ss.tl.sweep(adata, feature, [2], max_cells=600)
-        mean_effect = ss.get.controls(adata, "sweep", term=best.loc[feature, "term"])["effect"].iloc[0]
-        specific += mean_effect > 0 and ss.get.summary(adata, "sweep")["pval_control"] <= 0.05
-    matches = None if first_fit is None else ss.tl.compare_features(adata, first_fit)
-    return {
-        "features": len(table),
-        "distinct best terms": len(best),
-        "raised beyond controls": specific,
-        "share specific": specific / len(best),
-        "share that recur": np.nan if matches is None else matches["recurs"].mean(),
-    }
+def specificity(adata, seed):
+    """On the terms that name either dictionary's features, so that neither is asked only about its own."""
+    dictionaries = {"learned": adata, "untrained": with_untrained(adata, seed)}
+    for origin, fitted in dictionaries.items():
+        terms = ss.get.features(fitted).query("term != ''").sort_values("pval_adj")["term"].unique()[:12]
+        for name, steered in dictionaries.items():
+            yield name, f"on the terms of the {origin}", np.mean(list(beats_controls(steered, terms)))
 
 
 def summarised(rows):
@@ -92,18 +61,17 @@ def summarised(rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add_pbmc3k(parser)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 6))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    moved, shares, compared, first_fits = {}, [], {}, {}
+    moved, shares, compared = {}, [], {}
     for seed in arguments.seeds:
         adata = ad.read_h5ad(arguments.pbmc3k)
         ss.tl.learn_features(adata, rng=seed)
         moved |= {(name, seed): scores for name, scores in towards(adata, seed)}
         shares += calibration(adata, seed)
-        for name, fitted in dictionaries(adata, seed):
-            compared[name, seed] = worth(fitted, first_fits.get(name))
-            first_fits.setdefault(name, fitted)
+        for name, terms, share in specificity(adata, seed):
+            compared.setdefault((name, seed), {})[terms] = share
     print(summarised(moved))
     error = np.std(shares) / len(shares) ** 0.5
     print(f"\n{np.mean(shares):.1%} ± {error:.1%} of genes have pval_control ≤ 0.05, over {len(shares)} random edits\n")

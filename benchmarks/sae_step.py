@@ -29,8 +29,8 @@ def planted_tokens(n_batches):
         yield mixed + 0.03 * torch.randn(BATCH, WIDTH, generator=random)
 
 
-def scsteer(first, steps, rate):
-    trainer = Trainer(first, FEATURES, K, steps, torch.Generator().manual_seed(0))
+def scsteer(first, steps, rate, n_features=FEATURES, k=K):
+    trainer = Trainer(first, n_features, k, steps, torch.Generator().manual_seed(0))
 
     def reconstruct(tokens):
         sae = trainer.result()
@@ -39,12 +39,12 @@ def scsteer(first, steps, rate):
     return trainer.step, reconstruct
 
 
-def sparsify(first, steps, rate):
+def sparsify(first, steps, rate, n_features=FEATURES, k=K):
     from sparsify import SparseCoder, SparseCoderConfig
 
-    sae = SparseCoder(WIDTH, SparseCoderConfig(num_latents=FEATURES, k=K), device=first.device)
+    sae = SparseCoder(first.shape[1], SparseCoderConfig(num_latents=n_features, k=k), device=first.device)
     sae.b_dec.data = first.mean(0)
-    optimiser = torch.optim.Adam(sae.parameters(), rate or 2e-4 * (16384 / FEATURES) ** 0.5)
+    optimiser = torch.optim.Adam(sae.parameters(), rate or 2e-4 * (16384 / n_features) ** 0.5)
 
     def step(tokens):
         sae.set_decoder_norm_to_unit_norm()

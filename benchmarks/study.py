@@ -12,6 +12,7 @@ import warnings
 
 import anndata as ad
 from common import B_CELL_TERMS, CD4, VIRAL_TERM, add_pbmc3k
+from untrained import with_untrained
 
 import scsteer as ss
 
@@ -33,7 +34,7 @@ def both_ways(adata, terms, limit, choice):
     pvals = table.set_index(["alpha", "direction", "term"])["pval_adj"]
     worst = max(pvals.get((*side, term), 1.0) for side in [(2, "up"), (-2, "down")] for term in terms)
     facts = (
-        f"feature {feature.name} ({','.join(feature['genes'].split(',')[:4])}; {feature['groups']}), worst adjusted p "
+        f"feature {feature.name} ({feature['label']}; {feature['groups']}), worst adjusted p "
         f"{worst:.0e}, {summary['behaviour']}, control p {summary['pval_control']:.2f}"
     )
     return worst < limit and summary["behaviour"] == "activator", facts, feature
@@ -63,6 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--choice", choices=["representative", "best"], nargs="+", default=["representative"])
     parser.add_argument("--edge-threshold", type=float, default=0.2, help="of the feature graph; the study's is 0.2")
+    parser.add_argument("--untrained", action="store_true", help="also with random directions; for the local model")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "At this alpha")
     for seed in arguments.seeds:
@@ -75,6 +77,9 @@ if __name__ == "__main__":
             f"{(table['n_terms'] > 0).mean():.0%} with a term, {table['component'].max() + 1} components; variance "
             f"explained {fit['variance_explained']:.3f}; output against observed r = {fit['output_correlation']:.2f}"
         )
-        for choice in arguments.choice:
-            for name, holds, facts in findings(adata, choice):
-                print(f"  [{choice}] {name}: {'reproduced' if holds else 'not reproduced'}: {facts}", flush=True)
+        runs = [(choice, adata, choice) for choice in arguments.choice]
+        if arguments.untrained:
+            runs.append(("untrained", with_untrained(adata, seed), "best"))
+        for title, fitted, choice in runs:
+            for name, holds, facts in findings(fitted, choice):
+                print(f"  [{title}] {name}: {'reproduced' if holds else 'not reproduced'}: {facts}", flush=True)

@@ -1,4 +1,4 @@
-"""Rebuild the GO terms, gene names and orthologs in src/scsteer/genesets/bundled.
+"""Rebuild the GO terms, gene names, transcription factors and orthologs in src/scsteer/genesets/bundled.
 
 Needs the package `rdata`. docs/gene-sets.md says where the three inputs come from. The same inputs give the same bytes.
 """
@@ -18,6 +18,7 @@ import rdata
 from scsteer.genesets.go import ASPECTS, MAX_GENES, MIN_GENES
 
 MOUSE_TAXON = 10090
+TRANSCRIPTION_FACTOR = "GO:0003700"  # DNA-binding transcription factor activity, too large a term for go.npz
 MAX_TIES = 5  # a gene with more equally good orthologs than this has none to speak of
 MIN_DATABASES = 3  # how many of HCOP's sources must agree on an ortholog that MGI does not list
 
@@ -65,7 +66,9 @@ def human_tables(org: Path, genes: pd.DataFrame) -> dict[str, pd.DataFrame]:
     placeholder = genes["symbol"].str.match(r"LOC\d+$") & ~genes["symbol"].isin(ids["symbol"])
     symbols = genes.loc[~placeholder | (genes["gene_type"] == "protein-coding"), ["symbol"]]
     aliases = unambiguous(aliases, "alias")
+    factors = query(org, f"select _id from go_mf_all where go_id = '{TRANSCRIPTION_FACTOR}'").merge(genes)
     return {
+        "human_factors": factors[["symbol"]].drop_duplicates().sort_values("symbol"),
         "human_symbols": symbols.drop_duplicates().sort_values("symbol"),
         "human_ids": ids,
         "human_aliases": aliases[aliases["symbol"].isin(symbols["symbol"])],

@@ -79,7 +79,7 @@ def test_features_prints_or_writes_the_table(command, feature):
 def test_a_terminal_gets_a_short_table(command, monkeypatch):
     monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
     lines = command("features learned.h5ad -n 4").out.splitlines()
-    assert lines[0].split() == ["feature", "n_cells", "genes", "term"]
+    assert lines[0].split() == ["feature", "label", "stable", "n_cells", "term"]
     assert len(lines) == 5
     assert max(map(len, lines)) < 120
 
@@ -162,7 +162,8 @@ def test_demo_reports_what_the_verbs_found(command, kang_fit, monkeypatch):
     viral, b_cell = command("demo -o demo").out.split("B-cell identity")
 
     assert names_in("demo") > RUN_FILES
-    assert f"feature {ss.get.features(kang_fit, term='defense response to virus').index[0]}\n" in viral
+    best = ss.get.features(kang_fit, term="defense response to virus").iloc[0]
+    assert f"feature {best.name} ({best['label']})\n" in viral
     assert "IFIT" in viral
     assert "CD79A" in b_cell
     assert "activator" in viral

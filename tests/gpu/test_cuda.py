@@ -11,7 +11,7 @@ from scsteer.models.aido import AidoCell
 from scsteer.models.aido_network import Config
 from scsteer.models.backbone import Batch
 from scsteer.models.devices import Batcher, best_device
-from scsteer.sae.train import train_sae
+from scsteer.sae.train import Tokens, train_sae
 from scsteer.steering.edits import Edit
 from scsteer.steering.engine import Steering
 from scsteer.steering.screen import screen
@@ -35,7 +35,8 @@ def encode(model, rows=slice(3), device="cuda"):
 
 def learn(state, n_features=256, k=8, steps=50):
     tokens = state.hidden.flatten(0, 1)
-    return train_sae([(tokens, 1.0)], n_features, k, steps=steps, batch=4096, capacity=len(tokens), seed=0)
+    stream = [Tokens(tokens, torch.arange(len(tokens), device=tokens.device) % 2 == 0, 0.0)]
+    return train_sae(stream, n_features, k, steps=steps, batch=4096, capacity=len(tokens), seed=0).sae
 
 
 def outcome(model, sae, state, feature):

@@ -57,7 +57,8 @@ def test_the_graph_has_a_components_features_and_edges(steered):
     features, edges = ss.get.features(steered), ss.get.feature_graph(steered)
     members = features.index[features["component"] == 0]
     ax = ss.pl.feature_graph(steered, component=0, show=False)
-    at = {text.get_position(): int(text.get_text()) for text in ax.texts}
+    at = {text.get_position(): int(text.get_text()) for text in ax.texts if text.get_text().isdigit()}
+    assert set(features.loc[members, "label"]) <= {text.get_text() for text in ax.texts}
     assert sorted(at.values()) == members.tolist()
     drawn = {frozenset(at[tuple(end)] for end in line) for line in ax.collections[0].get_segments()}
     own = edges[edges["source"].isin(members)]
@@ -190,8 +191,9 @@ def test_towards_shows_each_alpha_and_the_held_out_scores(steered):
     facts = ss.get.summary(steered, "towards")
     left, right = ss.pl.towards(steered, "towards", show=False)
     ends = [bar.get_x() + bar.get_width() for bar in left.containers[0]]
-    drawn = dict(zip((int(name.split(":")[0]) for name in tick_names(left)), ends, strict=True))
-    assert drawn == pytest.approx(dict(zip(facts["features"], facts["alphas"], strict=True)))
+    names = [f"{feature} ({ss.get.features(steered).loc[feature, 'label']})" for feature in facts["features"]]
+    drawn = dict(zip(tick_names(left), ends, strict=True))
+    assert drawn == pytest.approx(dict(zip(names, facts["alphas"], strict=True)))
     scores = [facts[name] for name in ("gap_closed", "gap_closed_mean_difference", "fraction_closer")]
     assert [bar.get_height() for bar in right.containers[0]] == pytest.approx(scores)
 

@@ -58,6 +58,7 @@ def large(planted_fit, feature):
     fit["sae"]["typical"] = np.ones(n)
     table = fit["features"].sample(n, replace=True, random_state=0).set_axis(pd.RangeIndex(n, name="feature"))
     own = [",".join(row) for row in rng.choice(genes, (n, 100))]
+    fit["identity"] |= {"label": np.array([genes[:23] for genes in own], object), "stability": rng.random(n)}
     fit["features"] = table.assign(genes=own, term=names[terms["term"][::40]], pval_adj=pvals[:, 0])
     adata.obsm["X_sae"] = sparse.random(adata.n_obs, n, 64 / n, "csr", random_state=0)
     return adata

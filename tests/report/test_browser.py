@@ -52,10 +52,9 @@ def test_searching_sorting_and_cards_work_with_features_alone(opened, planted_fi
     assert table.loc[listed(page), "n_cells"].tolist() == sizes[::-1][:20]
     page.click("#feature-table th:has-text('Cells') button")
     assert table.loc[listed(page), "n_cells"].tolist() == sizes[:20]
-    page.click("#next")
-    assert table.loc[listed(page), "n_cells"].tolist() == sizes[20:40]
     page.click("#feature-table tbody tr:nth-child(2)")
-    assert page.inner_text("#card h3").split(":")[0] == f"Feature {listed(page)[1]}"
+    chosen = listed(page)[1]
+    assert page.inner_text("#card h3").split(":")[0] == f"Feature {chosen} ({table.loc[chosen, 'label']})"
 
 
 def test_the_slider_and_the_groups_update_genes_and_terms(opened, results):

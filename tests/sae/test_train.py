@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from scsteer.sae.autoencoder import strongest
-from scsteer.sae.train import Trainer, shuffled, train_sae
+from scsteer.sae.autoencoder import SAE, strongest
+from scsteer.sae.matching import best_correlations
+from scsteer.sae.train import Tokens, Trainer, shuffled, train_sae
 
 
 def generator(seed=0):
@@ -45,11 +46,37 @@ def test_sparse_gradients_equal_autograd_on_the_dense_formula():
 
 def test_a_planted_dictionary_is_recovered_from_a_stream():
     atoms, tokens = planted_tokens()
-    stream = ((part, i / 20) for i, part in enumerate(tokens.split(1000)))
-    sae = train_sae(stream, 64, 3, steps=1200, batch=256, capacity=4000, seed=0)
+    stream = (Tokens(part, torch.arange(1000) < 500, i / 20) for i, part in enumerate(tokens.split(1000)))
+    sae, stability = train_sae(stream, 64, 3, steps=1200, batch=256, capacity=4000, seed=0)
     assert ((atoms @ normalize(sae.decoder).T).amax(1) > 0.95).float().mean() > 0.9
     missed = tokens - sae.reconstruct(tokens, sae.encode(tokens))
     assert missed.var(0).sum() < 0.1 * tokens.var(0).sum()
+    is_atom = (atoms @ normalize(sae.decoder).T).amax(0) > 0.95
+    assert (stability.diff() <= 0).all()
+    assert (stability >= 0.75).sum() >= 40
+    assert is_atom[stability >= 0.75].float().mean() > 0.95
+
+
+def test_what_only_one_half_of_the_cells_has_is_not_stable():
+    _, tokens = planted_tokens(8000)
+    in_first = torch.arange(8000) < 4000
+    private = normalize(torch.randn(1, 24, generator=generator(1)))
+    tokens[:400] += 60 * private
+    sae, stability = train_sae([Tokens(tokens, in_first, 0.0)], 64, 3, steps=600, batch=256, capacity=8000, seed=0)
+    likeness, feature = (private @ normalize(sae.decoder).T)[0].max(0)
+    assert likeness > 0.95
+    assert stability[feature] < 0.75 < stability.median()
+
+
+def test_best_correlations_equal_the_dense_ones():
+    def random_sae(seed):
+        weights = torch.randn(40, 10, generator=generator(seed))
+        return SAE(weights, torch.zeros(40), weights, torch.zeros(10), 4)
+
+    first, second, tokens = random_sae(1), random_sae(2), torch.randn(3000, 10, generator=generator())
+    dense = torch.cat([sae.encode(tokens).of(torch.arange(40), 40) for sae in (first, second)], 1)
+    expected = dense.T.corrcoef()[:40, 40:].nan_to_num().amax(1)
+    torch.testing.assert_close(best_correlations(first, second, tokens), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("dead_after", "revived"), [(512, True), (10**9, False)])

@@ -99,16 +99,32 @@ def test_cells_where_the_feature_is_silent_are_never_decoded(parts):
     assert model.decoded == 3 * cells_of[feature]
 
 
-def test_controls_have_the_edits_tokens_and_size_and_the_states_covariance(parts):
+def test_controls_have_the_edits_tokens_and_whitened_size_and_the_states_covariance(parts):
     _, sae, state, z, features = parts
-    edit, root = Edit(features, torch.tensor([3.0, -2.0])), random(WIDTH, WIDTH, seed=5)
-    controls = random_controls(edit, root @ root.T, 3000, seed=0)
+    edit, root = Edit(features, torch.tensor([3.0, -2.0])), random(WIDTH, 2 * WIDTH, seed=5)
+    covariance = root @ root.T
+    controls = random_controls(edit, covariance, 3000, seed=0)
     amounts = edit.amounts(state, z[..., features])
     real, decoy = (e.shift(amounts, sae.decoder) for e in (edit, controls[0]))
-    torch.testing.assert_close(decoy.norm(dim=-1), real.norm(dim=-1))
+    real_size, decoy_size = (((shift @ covariance.inverse()) * shift).sum(-1) for shift in (real, decoy))
+    torch.testing.assert_close(decoy_size, real_size, rtol=0.02, atol=0)
     assert not torch.allclose(real, decoy)
     drawn = torch.cat([control.decoys for control in controls]).T.cov()
-    assert (drawn - root @ root.T).norm() < 0.06 * (root @ root.T).norm()
+    assert (drawn - covariance).norm() < 0.06 * covariance.norm()
+
+
+def test_controls_are_the_same_edits_in_stretched_coordinates(parts):
+    _, sae, state, z, features = parts
+    edit, root = Edit(features, torch.tensor([3.0, -2.0])), random(WIDTH, 2 * WIDTH, seed=5)
+    amounts, stretch = edit.amounts(state, z[..., features]), torch.logspace(-2, 2, WIDTH)
+    (plain,) = random_controls(edit, root @ root.T, 1, seed=0)
+    (stretched,) = random_controls(edit, (root @ root.T) * stretch.outer(stretch), 1, seed=0)
+    torch.testing.assert_close(
+        stretched.shift(amounts, sae.decoder * stretch) / stretch,
+        plain.shift(amounts, sae.decoder),
+        rtol=1e-3,
+        atol=1e-3,
+    )
 
 
 def test_the_screen_equals_finite_differences(parts):

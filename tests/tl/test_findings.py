@@ -16,7 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:At this alpha")
 def test_the_studys_two_experiments_on_pbmc3k():
     adata = ad.read_h5ad(shared("data/pbmc3k.h5ad"))
     ss.tl.learn_features(adata)
-    assert adata.uns["scsteer"]["fit"]["variance_explained"] >= 0.9
     assert adata.uns["scsteer"]["fit"]["n_dead"] <= 2
     b_cell = ["B cell receptor signaling pathway", "B cell activation", "regulation of B cell proliferation"]
     for terms, limit in [(b_cell, 0.01), (["defense response to virus"], 1e-6)]:

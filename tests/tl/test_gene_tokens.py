@@ -11,7 +11,7 @@ from tiny_aido import write_checkpoint
 
 import scsteer as ss
 from scsteer.models.backbone import Batch
-from scsteer.workflow.fitting import learning
+from scsteer.workflow.fitting import dictionary
 from scsteer.workflow.weights import restore_sae
 
 pytestmark = pytest.mark.filterwarnings("ignore:At this alpha", "ignore:The output of")
@@ -109,10 +109,10 @@ def test_zero_tokens_do_not_crowd_out_the_rest_and_cells_pass_once(model, monkey
     adata.X.eliminate_zeros()
 
     def count_tokens(stream, *_, **__):
-        seen.append(sum(len(tokens) for tokens, _ in stream))
+        seen.append(sum(len(tokens.hidden) for tokens in stream))
         raise InterruptedError
 
-    monkeypatch.setattr(learning, "train_sae", count_tokens)
+    monkeypatch.setattr(dictionary, "train_sae", count_tokens)
     with pytest.raises(InterruptedError):
         ss.tl.learn_features(adata, model)
     assert seen[0] == pytest.approx(2 * 0.9 * (adata.X.nnz + 2 * 40), rel=0.1)

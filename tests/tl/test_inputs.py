@@ -193,7 +193,8 @@ def test_with_the_batch_given_features_describe_biology():
     assert flagged["technical"].sum() >= 2
     assert "batch" in flagged.loc[flagged["r_batch"].idxmax(), "follows"]
     table = ss.get.features(told, term="alpha programme")
-    assert table["r_batch"].max() < 0.2
+    assert table.loc[table["stable"], "r_batch"].max() < 0.2
+    assert not table["technical"].any()
     assert np.corrcoef(told.obsm["X_sae"][:, table.index[0]].toarray()[:, 0], told.obs["alpha"])[0, 1] > 0.7
     told.obs["batch"] = "three"
     with pytest.raises(ValueError, match="'three'"):

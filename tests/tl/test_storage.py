@@ -104,10 +104,25 @@ def test_format_1_opens_and_steers_as_it_did():
     assert_same_effects(again, adata)
 
 
+def test_format_1_features_get_labels_and_then_loadings_and_keep_their_results():
+    adata = ad.read_h5ad(FORMAT_1)
+    table, scores = ss.get.features(adata), adata.obsm["X_sae"].toarray()
+    assert table["label"].is_unique
+    assert table["stability"].isna().all()
+    assert table["stable"].isna().all()
+    with pytest.raises(ValueError, match=r"load_features\(adata, adata\)"):
+        ss.get.loadings(adata)
+    ss.tl.load_features(adata, adata, gene_sets=None)
+    np.testing.assert_allclose(adata.obsm["X_sae"].toarray(), scores, atol=1e-4)
+    assert ss.get.features(adata)["label"].equals(table["label"])
+    assert ss.get.loadings(adata).shape[1] == len(table)
+    assert ss.get.terms(adata)["term"].iloc[0] == "alpha programme"
+
+
 def test_a_newer_format_is_refused(adata):
-    adata.uns["scsteer"]["format"] = 2
+    adata.uns["scsteer"]["format"] = 3
     for verb in (ss.get.features, ss.tl.learn_features, lambda adata: ss.tl.steer_feature(adata, 0, 2)):
-        with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
             verb(adata)
 
 
@@ -123,7 +138,7 @@ def test_features_are_loaded_onto_other_cells(adata, feature, tmp_path, form):
         adata if form == "object" else tmp_path / form,
         gene_sets=GENE_SETS,
     )
-    assert other.uns["scsteer"]["fit"]["variance_explained"] > 0.9
+    assert other.uns["scsteer"]["fit"]["variance_explained"] > 0.9 * adata.uns["scsteer"]["fit"]["variance_explained"]
     assert ss.get.features(other).loc[feature, "term"] == "alpha programme"
     for cells in (adata, other):
         ss.tl.steer_feature(cells, feature, 1, mode="add")
@@ -272,7 +287,7 @@ def test_an_interruption_leaves_the_object_as_it_was(everything, feature, monkey
         raise KeyboardInterrupt
 
     monkeypatch.setattr(LocalModel, "decode", interrupt)
-    monkeypatch.setattr("scsteer.workflow.fitting.learning.train_sae", lambda *_, **__: interrupt())
+    monkeypatch.setattr("scsteer.workflow.fitting.dictionary.learn_consensus", lambda *_, **__: interrupt())
     adata = everything.copy()
     with unchanged(adata), pytest.raises(KeyboardInterrupt):
         VERBS[verb](adata, feature)

@@ -26,7 +26,9 @@ def feature_data(adata: Data, groupby: Sequence[str] | None, used: Sequence[str]
         with suppress(ValueError):
             activity[name] = _activity(adata, name, mod)
     return {
-        "table": columns(table, "feature", *_SHOWN, "programmes", "follows", "proteins"),
+        "table": columns(
+            table, "feature", "label", "stable", "stability", "carry_over", *_SHOWN, "programmes", "follows", "proteins"
+        ),
         "terms": columns(terms, "feature", "term", "overlap", "size", "pval_adj"),
         "enriched": _enriched(adata, mod),
         "activity": list(activity.items()),

@@ -5,7 +5,7 @@ from importlib.metadata import distributions
 from typing import Any
 
 from scsteer import __version__
-from scsteer.pl._view import model_name
+from scsteer.pl._view import feature_names, model_name
 
 _LIBRARIES = ("anndata", "decoupler", "numpy", "pandas", "pydeseq2", "scanpy", "scipy", "torch")
 _EDITS = {
@@ -23,11 +23,13 @@ _TESTS = {
 
 def fit_methods(fit: dict[str, Any]) -> dict[str, Any]:
     made = "was fitted to" if fit["verb"] == "learn_features" else "was loaded and applied to"
+    limit = f", at most {fit['k']} of them active at once," if fit["k"] < fit["n_features"] else ""
     sentences = [
-        f"A sparse autoencoder with {fit['n_features']:,} features, at most {fit['k']} of them active at once, {made} "
-        f"the hidden states ({model_name(fit)}) of {fit['n_cells_fitted']:,} cells, with scsteer {fit['version']}.",
-        f"It explains {fit['variance_explained']:.0%} of their variance.",
+        f"A sparse autoencoder with {fit['n_features']:,} features{limit} {made} the hidden states "
+        f"({model_name(fit)}) of {fit['n_cells_fitted']:,} cells, with scsteer {fit['version']}."
     ]
+    if fit["n_stable"] is not None:
+        sentences.append(f"{fit['n_stable']:,} features were stable between fits to different parts of the cells.")
     if fit["model"] == "local":
         sentences.append("The local model is a small denoising network that scsteer fitted, not a foundation model.")
     if fit["gene_sets"] is not None:
@@ -70,7 +72,7 @@ def _search(facts: dict[str, Any]) -> list[str]:
 
 
 def _edit(params: dict[str, Any], facts: dict[str, Any]) -> str:
-    features = f"feature{'s' * (len(facts['features']) > 1)} {_text(facts['features'])}"
+    features = f"feature{'s' * (len(facts['features']) > 1)} {_text(feature_names(facts))}"
     tokens = f" on the tokens of {_text(params['at_genes'])}" if params["at_genes"] else ""
     return (
         f"The activation of {features} was {_EDITS[params['mode']]} (α = {_text(facts['alphas'])}){tokens}, which "
@@ -100,7 +102,10 @@ def _statistics(params: dict[str, Any], facts: dict[str, Any]) -> list[str]:
         sentences.append(f"{tested} in {params['gene_sets']} gene sets, with Benjamini–Hochberg correction.")
     if facts["controls"] == "uncontrolled":
         return [*sentences, "The result was not compared with random directions."]
-    return [*sentences, f"The controls were {facts['controls']}, drawn from the hidden states' covariance."]
+    return [
+        *sentences,
+        f"The controls were {facts['controls']}, each as long as the edit in the whitened hidden states.",
+    ]
 
 
 def _comparison(params: dict[str, Any]) -> list[str]:

@@ -14,4 +14,8 @@ def numbers(values: Iterable[float]) -> list[float | None]:
 def columns(table: pd.DataFrame, *names: str) -> dict[str, list]:
     """Those of the named columns that the table has, as lists."""
     present = ((name, table[name]) for name in names if name in table)
-    return {name: numbers(column.tolist()) if column.dtype.kind == "f" else column.tolist() for name, column in present}
+    return {name: _listed(column) for name, column in present}
+
+
+def _listed(column: pd.Series) -> list:
+    return numbers(column.tolist()) if column.dtype.kind == "f" else column.to_numpy(object, na_value=None).tolist()

@@ -59,7 +59,7 @@ def features(args: Namespace) -> None:
     table = ss.get.features(job.data, term=args.term, gene=args.gene, groupby=args.groupby, mod=args.mod)
     table = table.iloc[: args.top].reset_index()
     if args.output is None:
-        print_table(table, brief=["feature", "n_cells", "genes", "term", "groups", "match"])
+        print_table(table, brief=["feature", "label", "stable", "n_cells", "term", "groups", "match"])
     else:
         write_all({args.output: partial(write_table, table)})
 
@@ -88,7 +88,7 @@ def towards(args: Namespace) -> None:
     _write_result(job)
     summary = ss.get.summary(job.data, args.key, mod=args.mod)
     used = pd.DataFrame({"feature": summary["features"], "alpha": summary["alphas"]})
-    print_table(used.join(job.table[["genes", "term"]], on="feature"))
+    print_table(used.join(job.table[["label", "genes", "term"]], on="feature"))
 
 
 def report(args: Namespace) -> None:

@@ -52,7 +52,7 @@ def _findings(adata: AnnData, title: str, sweep_key: str, terms: list[str]) -> s
     swept, genes, enriched = (get(adata, sweep_key) for get in (ss.get.summary, ss.get.genes, ss.get.terms))
     (feature,) = swept["features"]
     lines = [
-        f"{title}: feature {feature}",
+        f"{title}: feature {feature} ({swept['labels'][0]})",
         f"  Its genes: {', '.join(ss.get.features(adata).loc[feature, 'genes'].split(',')[:8])}",
     ]
     table = pd.DataFrame({"term": terms})

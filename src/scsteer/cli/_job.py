@@ -156,6 +156,6 @@ class Job:
         if self.args.feature is not None:
             return self.args.feature
         best = self.table.iloc[0]
-        genes = ", ".join(best["genes"].split(",")[:8])
-        logger.info("Feature %d matches %r best. Its first genes are %s.", best.name, self.args.term, genes)
+        doubt = " It is not stable." if pd.notna(best["stable"]) and not best["stable"] else ""
+        logger.info("Feature %d (%s) matches %r best.%s", best.name, best["label"], self.args.term, doubt)
         return [int(best.name)]

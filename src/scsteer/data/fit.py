@@ -11,12 +11,13 @@ from anndata import AnnData
 from scipy import sparse
 
 from scsteer.data.genes import Genes
+from scsteer.data.migration import from_format_1
 from scsteer.data.target import stored
 from scsteer.data.terms import stored_genes, unpack
 from scsteer.stats.enrichment import Terms
 from scsteer.stats.features import MAX_GENES
 
-FORMAT = 1
+FORMAT = 2
 FIT_KEY = "scsteer"
 SCORES_KEY = "X_sae"
 MODELLED_KEY = "scsteer_modelled"
@@ -30,6 +31,11 @@ def check_format(entry: Any, what: str) -> None:
             f"{what} is in format {entry['format']}, from a newer scsteer; this one reads up to format {FORMAT}. "
             "Upgrade scsteer."
         )
+
+
+def current(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A fit's entry in this version's format."""
+    return from_format_1(entry) if entry["format"] == 1 else entry
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Fit:
                 "This object has no features: run ss.tl.learn_features(adata) first. If it had some before "
                 "anndata.concat, take them from an original with ss.tl.load_features(adata, original)."
             )
-        return cls(entry)
+        return cls(current(entry))
 
     def __getitem__(self, part: str) -> Any:
         return self.entry[part]
@@ -65,6 +71,10 @@ class Fit:
     def background(self) -> pd.DataFrame:
         """The genes that the model covers and the data expresses, by symbol, with their `position` in the model."""
         return self["background"]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.asarray(self["identity"]["label"], object)
 
     @cached_property
     def genes(self) -> Genes:

@@ -68,3 +68,12 @@ class Catalogue:
 
 HUMAN, MOUSE = Catalogue("human"), Catalogue("mouse")
 CATALOGUES = {"human": HUMAN, "mouse": MOUSE}
+
+
+def transcription_factors(species: str) -> list[str]:
+    """The genes of GO's "DNA-binding transcription factor activity"; for mouse, their orthologs."""
+    human = _fields("human_factors")
+    if species == "human":
+        return human
+    factors = set(human)
+    return sorted({mouse for mouse, ortholog in zip(*orthologs(), strict=True) if ortholog in factors})

@@ -3,6 +3,7 @@
 from scsteer.get._annotation import feature_graph, feature_terms
 from scsteer.get._cells import activations, activity, embedding
 from scsteer.get._features import features
+from scsteer.get._loadings import loadings
 from scsteer.get._projected import projected
 from scsteer.get._stacked import stacked
 from scsteer.get._stored import parameters, results
@@ -19,6 +20,7 @@ __all__ = [
     "feature_terms",
     "features",
     "genes",
+    "loadings",
     "observed",
     "parameters",
     "projected",

@@ -7,6 +7,7 @@ from scsteer._docs import shared_parameters
 from scsteer.data.fit import Fit
 from scsteer.data.results import Result, is_result
 from scsteer.data.target import Data, Target, stored
+from scsteer.stats.features import STABLE
 
 _PARTS = ["genes", "terms", "controls", "observed"]
 
@@ -69,12 +70,13 @@ def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict
 
 
 def _of_fit(fit: Fit) -> dict[str, Any]:
-    model, sae = fit["model"], fit["sae"]
+    model, sae, stability = fit["model"], fit["sae"], fit["identity"]["stability"]
     return {
         "model": model["name"],
         **{name: model[name] for name in ("block", "output", "gene_tokens", "fingerprint")},
         "width": sae["decoder"].shape[1],
         "n_features": fit.n_features,
+        "n_stable": int((stability >= STABLE).sum()) if np.isfinite(stability).all() else None,
         "k": sae["k"],
         "n_genes": len(fit.background),
         **fit["params"],

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from scsteer._docs import shared_parameters
+from scsteer.data.fit import Fit
 from scsteer.data.results import Result
 from scsteer.data.target import Data, Target
 from scsteer.get._tables import terms
@@ -20,8 +21,8 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
 
     Returns
     -------
-    Always `model`, `block`, `output`, `features`, `alphas`, `mode`, `method`, `n_cells` chosen and `n_reached`, and
-    `controls`, which says "uncontrolled" where there are none.
+    Always `model`, `block`, `output`, `features` and their `labels`, `alphas`, `mode`, `method`, `n_cells` chosen and
+    `n_reached`, and `controls`, which says "uncontrolled" where there are none.
 
     One edit adds `n_up` and `n_down` genes, `distance` (how many times as far from real cells the steered ones end) and
     `usable`. A sweep adds `term`, `behaviour`, `pval_control`, `symmetry` (1 where opposite edits have exactly opposite
@@ -29,12 +30,14 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     the mean correlation of their effects. :func:`~scsteer.tl.steer_towards` adds its held-out scores, and
     :func:`~scsteer.tl.compare_observed` adds `observed_correlation`.
     """
-    result = Result.read(Target.of(adata, mod), key)
+    target = Target.of(adata, mod)
+    result = Result.read(target, key)
     params, controls = result.params, result["controls"]
     groups = result["reach"].groupby("group", sort=False, observed=True)[["n_cells", "n_reached"]].max()
     facts = {
         name: np.asarray(params[name]).tolist() for name in ("model", "block", "output", "features", "mode", "method")
     }
+    facts["labels"] = Fit.of(target.adata).labels[params["features"]].tolist()
     facts |= {"n_cells": int(groups["n_cells"].sum()), "n_reached": int(groups["n_reached"].sum())}
     facts["controls"] = "uncontrolled"
     if controls is not None:

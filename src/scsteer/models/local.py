@@ -14,7 +14,7 @@ class LocalModel(Backbone):
 
     Its weights, all made by `fit_local`:
 
-    - `inputs`, the variable genes, and `centre` (batches, inputs), their mean in each batch;
+    - `inputs`, the variable genes, with their `gain` and `centre` (batches, inputs), their mean in each batch;
     - `embedding` (width, inputs) and `entry` (batches, width);
     - `up` (blocks, 2·width, width), `down` (blocks, width, 2·width), and their biases;
     - `exit` (batches, width), `head` (genes, width), `head_bias` (genes) and `offset` (batches, genes).
@@ -34,8 +34,8 @@ class LocalModel(Backbone):
 
     def encode(self, batch: Batch) -> State:
         batches = next(iter(batch.covariates.values()), torch.zeros_like(batch.seeds))
-        values = normalised(batch.counts.index_select(1, self.weights["inputs"]), batch.counts.sum(1))
-        return State.of_cells(self.run(self.embed(values, batches), range(self.block + 1)), batches=batches)
+        embedded = self.embed(batch.counts.index_select(1, self.weights["inputs"]), batch.counts.sum(1), batches)
+        return State.of_cells(self.run(embedded, range(self.block + 1)), batches=batches)
 
     def decode(self, state: State) -> Tensor:
         hidden = self.run(state.hidden[:, 0], range(self.block + 1, self.n_blocks))
@@ -44,10 +44,10 @@ class LocalModel(Backbone):
             return (shares * 1e4).log1p()
         return shares.mul_(1e4).log1p_()
 
-    def embed(self, values: Tensor, batches: Tensor, dropout: Tensor | None = None) -> Tensor:
-        centred = values - self.weights["centre"][batches]
-        kept = centred if dropout is None else centred * dropout
-        return linear(kept, self.weights["embedding"]) + embedding(batches, self.weights["entry"])
+    def embed(self, inputs: Tensor, totals: Tensor, batches: Tensor) -> Tensor:
+        w = self.weights
+        centred = normalised(inputs, totals, w["gain"][batches]).sub_(w["centre"][batches])
+        return linear(centred, w["embedding"]) + embedding(batches, w["entry"])
 
     def run(self, hidden: Tensor, blocks: range) -> Tensor:
         w = self.weights
@@ -63,6 +63,6 @@ class LocalModel(Backbone):
         return logits + w["offset"][batches] if len(w["offset"]) > 1 else logits
 
 
-def normalised(counts: Tensor, totals: Tensor) -> Tensor:
-    """The model's input: log1p of counts per 1,000."""
-    return (counts * (1e3 / totals.clamp_min(1e-6))[:, None]).log1p_()
+def normalised(counts: Tensor, totals: Tensor, gain: Tensor) -> Tensor:
+    """The model's input: log1p of each gene's share of the cell's counts, times that gene's gain."""
+    return (counts * gain).div_(totals.clamp_min(1e-6)[:, None]).log1p_()

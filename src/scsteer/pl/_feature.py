@@ -19,7 +19,7 @@ from scsteer.pl._canvas import (
     say,
 )
 from scsteer.pl._scatter import scatter_cells
-from scsteer.pl._view import model_name, rows_of
+from scsteer.pl._view import feature_name, model_name, rows_of
 from scsteer.workflow.arguments import whole_number
 
 _GROUPS = 12
@@ -82,9 +82,12 @@ def feature(
         scale.ax.tick_params(labelsize=SMALL)
         panel.set_title("Activation")
     note = f"Fires in {row['n_cells']:,} cells."
+    if pd.notna(row["stable"]):
+        note += f" {'Stable' if row['stable'] else 'Not stable'} ({row['stability']:.2f})."
     note += f" Polysemantic: {row['programmes']}." if row["polysemantic"] else ""
     note += f" Technical: it follows {row['follows'].replace(',', ', ')}." if row["technical"] else ""
-    return canvas.finish(f"Feature {feature}", model_name(get.parameters(adata, mod=mod)), note, show=show)
+    title = f"Feature {feature_name(feature, row['label'])}"
+    return canvas.finish(title, model_name(get.parameters(adata, mod=mod)), note, show=show)
 
 
 def _genes(ax: Axes, genes: list[str]) -> None:

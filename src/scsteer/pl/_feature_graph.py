@@ -7,11 +7,11 @@ from scsteer import get
 from scsteer._messages import unknown
 from scsteer.data.target import Data
 from scsteer.pl._canvas import DOWN, GREY, PALE_DOWN, SMALL, UP, Canvas, Panels, plain, plot_parameters, say
-from scsteer.pl._view import model_name
+from scsteer.pl._view import feature_name, model_name
 from scsteer.workflow.arguments import whole_number
 
 # networkx's layout is quick below 500 nodes, and more than that could not be told apart anyway.
-_MAX_NODES, _NUMBERED = 400, 150
+_MAX_NODES, _NUMBERED = 400, 40
 
 
 @plot_parameters
@@ -30,7 +30,7 @@ def feature_graph(
     ----------
     {adata}
     component
-        Draw only this component, larger and with its features' numbers.
+        Draw only this component, larger and with its features' numbers and labels.
     n_components
         Otherwise, how many of the largest to draw.
     {mod}
@@ -74,16 +74,19 @@ def _component(ax: Axes, features: pd.DataFrame, edges: pd.DataFrame, *, alone: 
     ax.scatter(places["x"], places["y"], size, PALE_DOWN if numbered else DOWN, linewidths=0, zorder=2)
     for number, (x, y) in layout.items() if numbered else ():
         ax.text(x, y, str(number), ha="center", va="center", fontsize=SMALL - 1.5, zorder=4)
+        label = plain(features.loc[number, "label"], 30, 1)
+        ax.annotate(label, (x, y), (0, -13), textcoords="offset points", ha="center", fontsize=SMALL - 2, zorder=4)
     title = f"Component {features['component'].iloc[0]}: {len(features):,} features"
     title += f" ({len(graph)} drawn)" * (len(graph) < len(features))
     if features.loc[lead, "representative"]:
         (x, y), face = layout[lead], "none" if numbered else UP
         ax.scatter(x, y, 1.1 * max(size, 30), marker="D", facecolors=face, edgecolors=UP, zorder=3)
         if not numbered:
-            ax.annotate(str(lead), layout[lead], (5, 4), textcoords="offset points", fontsize=SMALL, color=UP)
+            name = plain(feature_name(lead, features.loc[lead, "label"]), 36, 1)
+            ax.annotate(name, layout[lead], (0, 6), ha="center", textcoords="offset points", fontsize=SMALL, color=UP)
     if len(terms := features.loc[features["term"] != "", "term"].value_counts()):
         title += "\n" + plain(f"{terms.index[0]} ({terms.iloc[0]})", 70 if alone else 26)
     ax.set_title(title)
-    ax.margins(0.12)
+    ax.margins(0.3, 0.16)
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(False)

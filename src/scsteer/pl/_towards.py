@@ -5,7 +5,7 @@ from matplotlib.ticker import PercentFormatter
 from scsteer import get
 from scsteer.data.target import Data
 from scsteer.pl._canvas import DOWN, GREY, INK, SMALL, UP, Canvas, Panels, bars, plot_parameters
-from scsteer.pl._view import View
+from scsteer.pl._view import View, feature_name
 
 _SCORES = {
     "gap_closed": "Gap closed\nby these\nfeatures",
@@ -34,10 +34,7 @@ def towards(
     facts = view.summary
     features = get.features(adata, mod=mod).loc[facts["features"]].assign(alpha=facts["alphas"])
     features = features.sort_values("alpha", ascending=False)
-    names = [
-        f"{number}: {term or ', '.join(genes.split(',')[:3])}"
-        for number, term, genes in features[["term", "genes"]].itertuples()
-    ]
+    names = [feature_name(number, label) for number, label in features["label"].items()]
 
     rows = max(len(names), 9)
     canvas = Canvas(ax, (9.2, 1.4 + 0.2 * rows), 2, width_ratios=(1, 1))
@@ -49,7 +46,7 @@ def towards(
     left.relim()
     left.use_sticky_edges = False
     left.autoscale(axis="x")
-    left.set(title="Features, with their best term or genes", xlabel=f"α ({facts['mode']})")
+    left.set(title="Features", xlabel=f"α ({facts['mode']})")
 
     scores = [facts[name] for name in _SCORES]
     drawn = right.bar(list(_SCORES.values()), scores, width=0.6, color=[INK, GREY, INK])

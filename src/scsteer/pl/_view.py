@@ -22,6 +22,15 @@ def model_name(params: Mapping[str, Any]) -> str:
     return f"{name}, block {params['block']}"
 
 
+def feature_name(number: int, label: str) -> str:
+    return f"{number} ({label})"
+
+
+def feature_names(summary: Mapping[str, Any]) -> list[str]:
+    """A result's features."""
+    return [feature_name(*pair) for pair in zip(summary["features"], summary["labels"], strict=True)]
+
+
 def rows_of(table: pd.DataFrame, **labels: Any) -> pd.DataFrame:
     """The rows with these labels. A label that is None asks for nothing."""
     for column, value in labels.items():
@@ -97,11 +106,11 @@ class View:
     @property
     def edit(self) -> str:
         """The edit in a few words."""
-        features, mode = self.summary["features"], self.params["mode"]
+        features, mode = feature_names(self.summary), self.params["mode"]
         named = f"Feature {features[0]}" if len(features) == 1 else f"{len(features)} features"
         if "source" in self.summary:
             source, target = (", ".join(self.summary[side]) for side in ("source", "target"))
-            return f"{source} → {target} with {named.lower()}"
+            return f"{source} → {target} with {named[0].lower()}{named[1:]}"
         done = {"scale": "scaled", "add": "added", "set": "set"}[mode]
         alphas = set(self.summary["alphas"])
         return f"{named} {done}" + (f", α = {alphas.pop():g}" if len(alphas) == 1 and not self.is_sweep else "")

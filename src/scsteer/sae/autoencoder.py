@@ -1,4 +1,4 @@
-"""The TopK sparse autoencoder."""
+"""The sparse autoencoder: at most k features on a token, each above its threshold if it has one."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple, Self
@@ -45,6 +45,8 @@ class SAE:
     """Whether a kept activation below zero becomes zero."""
     row_norm: Literal["none", "layer_norm", "constant_norm"] = "none"
     """How each token is normalised first. Activations are scaled back, so an edit is in the model's own units."""
+    threshold: Tensor | None = None
+    """Each feature is silent up to this activation, whichever cells it is run with."""
 
     @property
     def n_features(self) -> int:
@@ -61,13 +63,18 @@ class SAE:
         moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in self.tensors().items()}
         return replace(self, **moved)
 
+    def take(self, features: Tensor) -> Self:
+        """The same with its features in another order."""
+        rows: dict[str, Any] = {name: t[features] for name, t in self.tensors().items() if name != "decoder_bias"}
+        return replace(self, **rows)
+
     def encode(self, hidden: Tensor) -> Code:
         """The code of hidden states (..., width)."""
         tokens = hidden.reshape(-1, self.width)
         if self.row_norm != "none":
             centre, scale = self._centre_and_scale(tokens)
             tokens = (tokens - centre) / scale
-        values, features = strongest(tokens, self.encoder, self.encoder_bias, self.k)
+        values, features = strongest(tokens, self.encoder, self.encoder_bias, self.k, self.threshold)
         if self.relu:
             values = values.relu()
         if self.row_norm != "none":
@@ -90,10 +97,21 @@ class SAE:
         return torch.zeros_like(scale), scale
 
 
-def strongest(tokens: Tensor, encoder: Tensor, bias: Tensor, k: int) -> Code:
-    """The k largest entries of each row of tokens · encoderᵀ + bias, in no order."""
+class Dictionary(NamedTuple):
+    """A learned autoencoder, whose features are numbered from the most stable to the least."""
+
+    sae: SAE
+    stability: Tensor
+    """From 0 to 1: about the correlation to expect between a feature and its match in a fit to other cells."""
+
+
+def strongest(tokens: Tensor, encoder: Tensor, bias: Tensor, k: int, threshold: Tensor | None = None) -> Code:
+    """The k largest entries of each row of tokens · encoderᵀ + bias, in no order. Those up to `threshold` are 0."""
     step = max(1, _SLICE_ENTRIES.get(tokens.device.type, _LARGE_SLICE_ENTRIES) // len(encoder))
-    kept = [_top(_product(part, encoder, bias), k) for part in tokens.split(step)]
+    kept = []
+    for part in tokens.split(step):
+        scores = _product(part, encoder, bias)
+        kept.append(_top(scores if threshold is None else scores * (scores > threshold), k))
     return Code(*(torch.cat(parts) for parts in zip(*kept, strict=True)))
 
 

@@ -7,24 +7,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from scsteer.sae.autoencoder import SAE, Code, strongest
+from scsteer.sae.autoencoder import SAE, Code, Dictionary, strongest
+from scsteer.sae.matching import best_correlations, by_feature
+from scsteer.sae.whitening import ordinary
 
 AUXILIARY_WEIGHT = 1 / 16
 # A feature is dead once an average feature would have fired this many times since it last did.
 DEAD_AFTER_FIRINGS = 2000
-_FAINT = 0.05
+_COMPARED_TOKENS = 2**16
 
 
-class Shaping(NamedTuple):
-    """Departures from the plain recipe, for hidden states in which a few axes (cell types) dwarf the rest."""
+class Tokens(NamedTuple):
+    """A part of a stream of hidden states (tokens, width)."""
 
-    whitening: float = 0.0
-    """From 0 to 1: how far the error is measured in whitened space, where a faint programme earns its own feature."""
-    ridge: float = 0.0
-    """A penalty on squared activations. It shares a strong axis among features, so that doubling one leaves a cell."""
-
-
-PLAIN = Shaping()
+    hidden: Tensor
+    in_first_half: Tensor
+    """Whether each token's cell is in the first of two disjoint halves."""
+    done: float
+    """The share of the stream that came before."""
 
 
 class Trainer:
@@ -33,13 +33,9 @@ class Trainer:
     It works on tokens centred and scaled as `sample` is, and folds both into the finished autoencoder.
     """
 
-    def __init__(
-        self, sample: Tensor, n_features: int, k: int, steps: int, generator: torch.Generator, shaping: Shaping = PLAIN
-    ) -> None:
-        self.k, self.steps, self.taken, self.ridge = k, steps, 0, shaping.ridge
+    def __init__(self, sample: Tensor, n_features: int, k: int, steps: int, generator: torch.Generator) -> None:
+        self.k, self.steps, self.taken = k, steps, 0
         width, device = sample.shape[1], sample.device
-        self.turn = _whitener(sample, shaping.whitening) if shaping.whitening else None
-        sample = sample if self.turn is None else sample @ self.turn
         self.centre = sample.mean(0)
         self.scale = sample.var(0, correction=0).sum().sqrt().clamp_min(1e-12)
 
@@ -60,7 +56,7 @@ class Trainer:
 
     def step(self, tokens: Tensor) -> None:
         """Learn from one batch (tokens, width)."""
-        tokens = ((tokens if self.turn is None else tokens @ self.turn) - self.centre) / self.scale
+        tokens = (tokens - self.centre) / self.scale
         code = strongest(tokens, self.encoder, self.encoder_bias, self.k)
         error, *gradients = self._gradients(tokens, code, tokens - self.decoder_bias, floor=0.0)
 
@@ -88,10 +84,7 @@ class Trainer:
         """The autoencoder so far, for tokens in their own units."""
         encoder_bias = self.encoder_bias * self.scale - self.encoder @ self.centre
         decoder_bias = self.decoder_bias * self.scale + self.centre
-        if self.turn is None:
-            return SAE(self.encoder.clone(), encoder_bias, self.decoder.clone(), decoder_bias, self.k)
-        back = self.turn.cpu().inverse().to(self.turn.device)
-        return SAE(self.encoder @ self.turn.T, encoder_bias, self.decoder @ back, decoder_bias @ back, self.k)
+        return SAE(self.encoder.clone(), encoder_bias, self.decoder.clone(), decoder_bias, self.k)
 
     def _match_scale(self, tokens: Tensor) -> None:
         """Shrink the encoder until the first reconstructions are as long as their tokens."""
@@ -109,12 +102,8 @@ class Trainer:
             decoded = embedding_bag(code.features, self.decoder, per_sample_weights=values, mode="sum")
             error = decoded.detach() - target
             (slopes,) = torch.autograd.grad(decoded, raw, error)
-            slopes = slopes + self.ridge * values.detach()
 
-        # With the (token, feature) pairs in feature order, each feature's gradient is one weighted sum of rows.
-        features, order = code.features.flatten().int().sort(stable=True)
-        starts = torch.searchsorted(features, torch.arange(len(self.decoder), device=features.device).int())
-        rows = order // code.features.shape[1]
+        rows, starts, order = by_feature(code.features, len(self.decoder))
         values, slopes = values.detach().flatten()[order], slopes.flatten()[order]
 
         def summed(table: Tensor, weights: Tensor) -> Tensor:
@@ -122,13 +111,6 @@ class Trainer:
 
         ones = tokens.new_ones(len(tokens), 1)
         return error, summed(tokens, slopes), summed(ones, slopes)[:, 0], summed(error, values)
-
-
-def _whitener(sample: Tensor, strength: float) -> Tensor:
-    """A matrix that evens out the variances along the main axes: fully at strength 1, short of the faintest axes."""
-    variances, axes = torch.linalg.eigh(sample.cpu().double().T.cov(correction=0).reshape(sample.shape[1], -1))
-    relative = variances.clamp_min(0) / variances.mean().clamp_min(1e-30)
-    return ((axes * (relative + _FAINT) ** (-strength / 2)) @ axes.T).to(sample)
 
 
 def shuffled(
@@ -153,23 +135,36 @@ def shuffled(
 
 
 def train_sae(
-    stream: Iterable[tuple[Tensor, float]],
-    n_features: int,
-    k: int,
-    *,
-    steps: int,
-    batch: int,
-    capacity: int,
-    seed: int,
-    shaping: Shaping = PLAIN,
-) -> SAE:
-    """Fit an autoencoder in one pass over `stream`, spreading `steps` evenly over it."""
+    stream: Iterable[Tokens], n_features: int, k: int, *, steps: int, batch: int, capacity: int, seed: int
+) -> Dictionary:
+    """Fit an autoencoder in one pass over `stream`, spreading `steps` evenly over it.
+
+    Two more are fitted, each to one half of the cells. A feature is as stable as its worse match in them.
+    """
     generator = torch.Generator().manual_seed(seed)
-    trainer = None
-    for pool, share in shuffled(stream, capacity, generator):
-        trainer = trainer or Trainer(pool, n_features, k, steps, generator, shaping)
-        while trainer.taken < share * steps:
-            trainer.step(pool[torch.randint(len(pool), (batch,), generator=generator).to(pool.device)])
-    if trainer is None:
+    # A token's half travels through the buffer as its last column.
+    marked = ((torch.column_stack([part.hidden, part.in_first_half]), part.done) for part in stream)
+    trainers: dict[int, Trainer] = {}
+    for pool, share in shuffled(marked, capacity, generator):
+        tokens, in_first = pool[:, :-1], pool[:, -1].cpu() > 0
+        parts = [torch.arange(len(pool)), in_first.nonzero()[:, 0], (~in_first).nonzero()[:, 0]]
+        for number, (rows, size) in enumerate(zip(parts, (batch, -(-batch // 2), -(-batch // 2)), strict=True)):
+            if number not in trainers and len(rows):
+                trainers[number] = Trainer(
+                    _drawn(tokens, rows, _COMPARED_TOKENS, generator), n_features, k, steps, generator
+                )
+            while len(rows) and trainers[number].taken < share * steps:
+                trainers[number].step(_drawn(tokens, rows, size, generator))
+    if not trainers:
         raise ValueError("There are no tokens to train on.")
-    return trainer.result()
+    sae, *halves = (trainer.result() for trainer in trainers.values())
+    compared = tokens[torch.randperm(len(tokens), generator=generator)[:_COMPARED_TOKENS].to(tokens.device)]
+    compared = compared[ordinary(compared)]
+    matches = [best_correlations(sae, half, compared) for half in halves]
+    stability = torch.minimum(*matches).clamp(0, 1) if len(matches) == 2 else torch.zeros(n_features)
+    order = stability.argsort(descending=True, stable=True)
+    return Dictionary(sae.take(order.to(tokens.device)), stability[order])
+
+
+def _drawn(tokens: Tensor, rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    return tokens[rows[torch.randint(len(rows), (count,), generator=generator)].to(tokens.device)]

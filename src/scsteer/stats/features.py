@@ -11,6 +11,9 @@ from scsteer.stats.enrichment import as_matrix
 
 MAX_GENES = 100
 MIN_COMPONENT = 3
+LABEL_GENES, SIGNATURE_GENES = 3, 20
+STABLE = 0.75
+_FEWEST_OWN, _MOST_OWN, _WEAKEST_OWN = 10, 50, 0.1
 
 
 def correlations(left: sparse.csr_array, right: sparse.csr_array | np.ndarray) -> np.ndarray:
@@ -34,6 +37,51 @@ def strongest_genes(scores: np.ndarray, limit: int = MAX_GENES) -> np.ndarray:
     if len(genes) > limit:
         genes = np.sort(genes[np.argpartition(-scores[genes], limit)[:limit]])
     return genes[np.argsort(-scores[genes], kind="stable")]
+
+
+def own_genes(correlations: np.ndarray, loadings: np.ndarray) -> list[np.ndarray]:
+    """For each cell-level feature (row), the genes that both follow it and are raised by it, and others less so.
+
+    By correlation alone, abundant genes such as the ribosome's would lead everywhere: they are measured best.
+    """
+    # The floor leaves a feature that raises nothing with the genes that follow it.
+    floor = 0.02 * np.abs(loadings).max(1, keepdims=True) + 1e-12
+    scores = np.maximum(correlations, 0) * (np.maximum(loadings, 0) + floor)
+    scores /= np.maximum(scores.max(1, keepdims=True), 1e-300)
+    sizes = np.clip((scores >= _WEAKEST_OWN).sum(1), _FEWEST_OWN, _MOST_OWN)
+    squares = np.square(scores)
+    scores /= np.sqrt(1 + squares.sum(0) - squares)
+    return [strongest_genes(row, size) for row, size in zip(scores, sizes, strict=True)]
+
+
+def identity(genes: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
+    """Each feature's `label` and `signature` from its genes, best first, with nothing measured yet."""
+    labels: dict[str, None] = {}
+    signature = np.full((len(genes), SIGNATURE_GENES), "", object)
+    for feature, names in enumerate(genes):
+        choices = [" ".join(names[:count]) for count in range(LABEL_GENES, LABEL_GENES + 3)]
+        # Told apart by a further gene, or failing that by its number.
+        choices.append(f"{choices[0] or 'no genes'} ({feature})")
+        labels[next(label for label in choices if label and label not in labels)] = None
+        signature[feature, : len(names)] = names[:SIGNATURE_GENES]
+    unmeasured = {name: np.full(len(genes), np.nan, np.float32) for name in ("stability", "coherence")}
+    return {"label": np.array(list(labels), object), "signature": signature} | unmeasured
+
+
+def coherence(activations: sparse.csr_array, expression: sparse.csr_array, lists: Sequence[np.ndarray]) -> np.ndarray:
+    """Each feature's correlation with its genes' score, times Cronbach's alpha of that score.
+
+    A feature is computed from its genes, so it follows them even in noise. But there alpha is 0.
+    """
+    columns, found = sparse.csc_array(expression), np.zeros(len(lists), np.float32)
+    for feature, (genes, activation) in enumerate(zip(lists, sparse.csc_array(activations).T, strict=True)):
+        values, activation = columns[:, genes].toarray(), activation.toarray()
+        spreads = values.std(0)
+        n_varying, score = (spreads > 0).sum(), values @ (1 / np.maximum(spreads, 1e-6))
+        if n_varying > 1 and score.std() > 0 and activation.std() > 0:
+            alpha = n_varying / (n_varying - 1) * (1 - n_varying / score.var())
+            found[feature] = max(0, alpha) * max(0, np.corrcoef(activation, score)[0, 1])
+    return found
 
 
 def participating_genes(activations: np.ndarray) -> np.ndarray:

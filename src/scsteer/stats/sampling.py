@@ -1,4 +1,4 @@
-"""How much there is to learn from some cells, and a sample of them that keeps their rare states."""
+"""Counts on the measured scale, and samples of cells: at random, or keeping their rare states."""
 
 from collections.abc import Callable
 
@@ -36,13 +36,6 @@ def _standardised(counts: sparse.csr_array, n_genes: int) -> tuple[np.ndarray, n
     values = log_normalised(counts)[:, genes].toarray()
     mean, spread = values.mean(0), values.std(0) + 1e-3
     return genes, (values - mean) / spread, mean, spread
-
-
-def n_real_axes(counts: sparse.csr_array) -> int:
-    """How many principal components stand above what noise alone would give (the Marchenko–Pastur edge)."""
-    values = _standardised(counts, 1000)[1]
-    n_cells, n_genes = values.shape
-    return int((np.linalg.eigvalsh(values.T @ values / n_cells) > (1 + np.sqrt(n_genes / n_cells)) ** 2).sum())
 
 
 def leverage_scorer(pilot: sparse.csr_array, seed: int) -> Callable[[sparse.csr_array], np.ndarray]:

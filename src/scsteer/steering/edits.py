@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from scsteer.models.backbone import State
+from scsteer.sae.whitening import matrix_power
 
 Mode = Literal["scale", "add", "set"]
+# Without it, an edit along an axis that the states hardly use would be endlessly long.
+_FLOOR = 1e-3
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Edit:
     """Whether each gene's token is edited (genes + 1, features); the last row is for tokens with no gene."""
     decoys: Tensor | None = None
     """Directions (features, width) to take in place of the features' own, at the same size on every token."""
+    whitener: Tensor | None = None
+    """The matrix (width, width) behind which that size is measured."""
 
     def to(self, device: torch.device) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -44,18 +49,26 @@ class Edit:
 
     def shift(self, amounts: Tensor, directions: Tensor) -> Tensor:
         """What `amounts` adds to the hidden state, given the whole dictionary's `directions`."""
-        shift = amounts @ directions[self.features]
+        own = directions[self.features]
         if self.decoys is None:
-            return shift
-        decoy = amounts @ self.decoys
-        return decoy * (shift.norm(dim=-1, keepdim=True) / decoy.norm(dim=-1, keepdim=True).clamp_min(1e-30))
+            return amounts @ own
+        assert self.whitener is not None
+        size, decoy_size = (
+            (amounts @ (each @ self.whitener)).norm(dim=-1, keepdim=True) for each in (own, self.decoys)
+        )
+        return (amounts * (size / decoy_size.clamp_min(1e-30))) @ self.decoys
 
 
 def random_controls(edit: Edit, covariance: Tensor, n_controls: int, seed: int) -> list[Edit]:
-    """The same edit along random directions, drawn from the hidden states' own covariance."""
-    variances, axes = torch.linalg.eigh(covariance.double())
-    # The symmetric root is unique, so the draws do not depend on the signs that the solver gives its axes.
-    root = (axes * variances.clamp_min(0).sqrt()) @ axes.T
+    """The same edit along random directions, all alike likely and as long as its own once the states are whitened.
+
+    Equal plain lengths would favour whichever axes the model's arbitrary coordinates stretch.
+    """
+    spreads = covariance.double().diagonal().sqrt()
+    spreads = spreads.clamp_min(1e-6 * float(spreads.max()) + 1e-30)
+    correlation = covariance.double() / spreads.outer(spreads)
+    root, inverse = (matrix_power(correlation, power, _FLOOR) for power in (0.5, -0.5))
     generator = torch.Generator().manual_seed(seed)
     draws = torch.randn(n_controls, len(edit.features), len(root), generator=generator, dtype=torch.float64)
-    return [replace(edit, decoys=decoys) for decoys in (draws @ root).float()]
+    whitener = (inverse / spreads[:, None]).float()
+    return [replace(edit, decoys=decoys, whitener=whitener) for decoys in (draws @ root * spreads).float()]

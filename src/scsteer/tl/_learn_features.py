@@ -7,8 +7,10 @@ from scsteer.models.backbone import check_block
 from scsteer.models.local_training import Recipe
 from scsteer.models.registry import as_backbone
 from scsteer.workflow.arguments import Rng, seed_of, whole_number
+from scsteer.workflow.fitting.dictionary import learn_dictionary
 from scsteer.workflow.fitting.fit import fitted, prepare
-from scsteer.workflow.fitting.learning import Sample, gene_match, learn_local_model, learn_sae
+from scsteer.workflow.fitting.model import gene_match, learn_local_model
+from scsteer.workflow.fitting.sample import Sample
 from scsteer.workflow.session import Compute, Session
 
 
@@ -32,7 +34,7 @@ def learn_features(
     rng: Rng = 0,
     copy: bool = False,
 ) -> Data | None:
-    """Split a model's hidden state into features, score every cell, and annotate the features.
+    """Split a model's hidden state into features, measure their stability, score every cell, and annotate them.
 
     Parameters
     ----------
@@ -43,9 +45,10 @@ def learn_features(
     block
         The block, counted from 0, whose output is split. By default the model's own choice.
     n_features
-        The size of the dictionary. By default it follows the model's width and the number of cells.
+        The size of the dictionary. By default as many as the cells support, or 8 × width for a gene-token model.
     k
-        How many features may be active on a token.
+        The most features that may be active on a token. By default a cell has all that pass their thresholds, and
+        a gene token 32, or a quarter of a narrow model's width.
     {gene_sets}
     batch_key
         The `obs` column of technical batches. The local model is given it, so that features need not describe it, and
@@ -72,12 +75,13 @@ def learn_features(
     if backbone is None:
         check_block(block, Recipe.n_blocks, "local")
         sample = Sample.of(inputs, max_cells, seed, gene_tokens=False)
-        local, figures = learn_local_model(inputs, sample, batch_key, seed, compute)
-        session = Session(inputs, local.cut(block), None, compute)
+        local = learn_local_model(inputs, sample, batch_key, seed, compute)
+        session, figures = Session(inputs, local.model.cut(block), None, compute), {}
     else:
         session = Session(inputs, backbone, None, compute)
         sample = Sample.of(inputs, max_cells, seed, gene_tokens=backbone.gene_tokens)
-        figures = gene_match(session, sample.survey)
+        local, figures = None, gene_match(session, sample.survey)
         session.announce(len(sample.rows) + target.adata.n_obs, 5 * min(256, len(sample.rows)))
-    session.machine.sae = learn_sae(session, sample, n_features, k, seed)
-    return target.commit(fitted(session, sample, gene_sets, params, figures))
+    sae, stability = learn_dictionary(session, sample, local, n_features, k, seed)
+    session.machine.sae = sae.to(session.machine.device)
+    return target.commit(fitted(session, sample, gene_sets, params, figures, stability=stability.numpy()))

@@ -17,7 +17,8 @@ from scsteer.sae.autoencoder import SAE
 from scsteer.sae.formats import read_sae
 from scsteer.workflow.arguments import Rng, seed_of
 from scsteer.workflow.fitting.fit import fitted, prepare
-from scsteer.workflow.fitting.learning import Sample, gene_match
+from scsteer.workflow.fitting.model import gene_match
+from scsteer.workflow.fitting.sample import Sample
 from scsteer.workflow.session import Compute, Session
 from scsteer.workflow.weights import DESCRIPTION_FILE, read_folder, restore_model, restore_sae
 
@@ -55,7 +56,8 @@ def load_features(
 
     Returns
     -------
-    Sets what :func:`learn_features` sets. Feature numbers and alphas mean what they meant in `source`.
+    Sets what :func:`learn_features` sets. Feature numbers and alphas mean what they meant in `source`. scsteer's own
+    features keep their `label` and `stability`, and :func:`scsteer.get.features` gives their `carry_over`.
     """
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     entry = _own_entry(source, mod)
@@ -73,7 +75,7 @@ def load_features(
     figures = gene_match(session, sample.survey)
     session.announce(target.adata.n_obs, 5 * min(256, len(sample.rows)))
     params |= {"verb": "load_features", "rng": seed}
-    return target.commit(fitted(session, sample, gene_sets, params, figures, entry and entry["sae"]["typical"]))
+    return target.commit(fitted(session, sample, gene_sets, params, figures, source=entry))
 
 
 def _own_entry(source: Any, mod: str) -> Any:

@@ -9,7 +9,7 @@ from scsteer.workflow.weights import write_folder
 
 @shared_parameters
 def save_features(adata: Data, folder: str | PathLike, *, mod: str = "rna") -> None:
-    """Save the autoencoder, with the local model or a pretrained model's source, for :func:`load_features`.
+    """Save the features and labels, with the local model or a pretrained model's source, to load elsewhere.
 
     Parameters
     ----------

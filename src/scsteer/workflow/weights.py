@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from scsteer._files import replacing
-from scsteer.data.fit import FORMAT, check_format
+from scsteer.data.fit import FORMAT, check_format, current
 from scsteer.models.backbone import Backbone
 from scsteer.models.local import LocalModel
 from scsteer.models.registry import as_backbone, from_source
@@ -61,16 +61,16 @@ def describe_sae(sae: SAE) -> dict[str, Any]:
 
 
 def restore_sae(entry: Mapping[str, Any]) -> SAE:
-    tensors = (torch.tensor(entry[name]) for name in ("encoder", "encoder_bias", "decoder", "decoder_bias"))
-    encoder, encoder_bias, decoder, decoder_bias = tensors
-    return SAE(encoder, encoder_bias, decoder, decoder_bias, int(entry["k"]), bool(entry["relu"]), entry["row_norm"])
+    names = ("encoder", "encoder_bias", "decoder", "decoder_bias", "threshold")
+    tensors = {name: torch.tensor(entry[name]) for name in names if name in entry}
+    return SAE(**tensors, k=int(entry["k"]), relu=bool(entry["relu"]), row_norm=entry["row_norm"])
 
 
 def write_folder(entry: Mapping[str, Any], folder: Path) -> None:
-    """Save a fit's model and autoencoder: numbers as safetensors, and the rest as JSON."""
+    """Save a fit's model, autoencoder and labels: numbers as safetensors, and the rest as JSON."""
     from safetensors.numpy import save
 
-    leaves = dict(_leaves({"format": FORMAT, "model": entry["model"], "sae": entry["sae"]}))
+    leaves = dict(_leaves({"format": FORMAT} | {part: entry[part] for part in ("model", "sae", "identity")}))
     arrays = {
         k: np.ascontiguousarray(v) for k, v in leaves.items() if isinstance(v, np.ndarray) and v.dtype.kind in "fi"
     }
@@ -81,7 +81,7 @@ def write_folder(entry: Mapping[str, Any], folder: Path) -> None:
         weights.write_bytes(save(arrays))
 
 
-def read_folder(folder: Path) -> dict[str, Any]:
+def read_folder(folder: Path) -> Mapping[str, Any]:
     arrays = {path: tensor.numpy() for path, tensor in read_weights(folder / WEIGHTS_FILE).items()}
     entry: dict[str, Any] = {}
     for path, value in (json.loads((folder / DESCRIPTION_FILE).read_bytes()) | arrays).items():
@@ -91,7 +91,7 @@ def read_folder(folder: Path) -> dict[str, Any]:
             branch = branch.setdefault(parent, {})
         branch[name] = value
     check_format(entry, str(folder / DESCRIPTION_FILE))
-    return entry
+    return current(entry)
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

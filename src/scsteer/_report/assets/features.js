@@ -2,13 +2,14 @@
 
 const PAGE = 20;
 const flagsOf = (row) =>
-  [row.n_cells === 0 && "dead", row.polysemantic && "polysemantic", row.follows && "technical"].filter(Boolean).join(", ");
+  [row.n_cells === 0 && "dead", row.stable === false && "unstable", row.polysemantic && "polysemantic", row.follows && "technical"].filter(Boolean).join(", ");
 
 /** [heading, content, whether it is a number, the value to sort by, whether the first click puts the largest first] */
 const FEATURE_COLUMNS = [
   ["Feature", (row) => row.feature, true, (row) => row.feature],
+  ["Label", (row) => row.label, false, (row) => row.label.toLowerCase()],
+  ["Stability", (row) => format.fixed(row.stability), true, (row) => row.stability, true],
   ["Best term", (row) => row.term, false, (row) => row.term.toLowerCase() || null],
-  ["Genes", (row) => row.genes.split(",", 4).join(", "), false, (row) => row.genes.toLowerCase() || null],
   ["Adj. p", (row) => format.pval(row.pval_adj), true, (row) => row.pval_adj],
   ["Cells", (row) => format.count(row.n_cells), true, (row) => row.n_cells, true],
   ["Component", (row) => (row.component < 0 ? "" : row.component), true, (row) => (row.component < 0 ? null : row.component)],
@@ -36,13 +37,7 @@ class FeatureBrowser {
     this.termsOf = rowsByFeature(data.terms);
     this.activity = data.activity.map(([name, columns]) => [name, rowsByFeature(columns)]);
     this.embedding = data.embedding && { ...data.embedding, activeOf: rowsByFeature(data.embedding.active) };
-    // Each term's best feature comes before any term's second, so that the first page shows different things.
-    const seen = new Map();
-    for (const [place, row] of sortedBy(this.features, (row) => row.pval_adj).entries()) {
-      seen.set(row.term, (seen.get(row.term) ?? 0) + 1);
-      row.rank = row.term ? seen.get(row.term) + place / this.features.length : null;
-      row.geneText = `,${row.genes},`.toLowerCase();
-    }
+    for (const row of this.features) row.geneText = `,${row.genes},`.toLowerCase();
     this.order = null;
     byId("search").addEventListener("input", () => this.search());
     byId("previous").addEventListener("click", () => this.show(this.page - 1));
@@ -53,7 +48,7 @@ class FeatureBrowser {
 
   /** Best first: the feature of that number, else those with that gene, else those with the text in a term, gene or flag. */
   matches(query) {
-    if (!query) return sortedBy(this.features, (row) => row.rank);
+    if (!query) return this.features;
     if (/^\d+$/.test(query) && this.features[Number(query)]) return [this.features[Number(query)]];
     const withGene = this.features.filter((row) => row.geneText.includes(`,${query},`));
     if (withGene.length) return sortedBy(withGene, (row) => row.geneText.split(",").indexOf(query));
@@ -119,15 +114,23 @@ class FeatureBrowser {
       byId("search").value = feature;
       this.search();
     };
-    return html("a", { href: "#features", click: open }, feature);
+    return html("a", { href: "#features", click: open }, this.name(feature));
+  }
+
+  name(feature) {
+    return `${feature} (${this.features[feature].label})`;
   }
 
   card(row) {
     const terms = this.termsOf(row.feature);
     const component = `${row.representative ? "The representative of" : "In"} component ${row.component}.`;
     return [
-      html("h3", {}, `Feature ${row.feature}`, row.term && `: ${row.term}`),
-      note(`Fires in ${format.count(row.n_cells)} cells. `, row.component >= 0 && component),
+      html("h3", {}, `Feature ${this.name(row.feature)}`, row.term && `: ${row.term}`),
+      note(`Fires in ${format.count(row.n_cells)} cells. `,
+        row.stability != null && `Stability ${format.fixed(row.stability)}. `,
+        row.carry_over != null && `Carry-over to these cells ${format.fixed(row.carry_over)}. `,
+        row.component >= 0 && component),
+      row.stable === false && html("p", { class: "warning" }, "Not stable: other cells may not give this feature again."),
       row.polysemantic && html("p", { class: "warning" }, `Polysemantic: ${row.programmes}.`),
       row.follows ? html("p", { class: "warning" }, `Technical: it follows ${row.follows.replaceAll(",", ", ")}.`) : null,
       html("h3", {}, "Genes, best first"),

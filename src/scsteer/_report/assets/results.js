@@ -39,7 +39,7 @@ function resultSection(result, id, browser) {
 
 function screenTables(result, browser) {
   const columns = [
-    ["Feature", (row) => browser.link(row.feature), true],
+    ["Feature", (row) => browser.link(row.feature)],
     ["Its best term", (row) => row.term],
     ["Slope", (row) => format.number(row.effect), true],
   ];

@@ -9,8 +9,8 @@ from scsteer.data.fit import Fit
 from scsteer.data.terms import pack, terms_over
 from scsteer.genesets import GeneSetsSpec
 from scsteer.stats.differential import SIGNIFICANCE
-from scsteer.stats.enrichment import Terms, over_representation, overlap_genes, unrelated
-from scsteer.stats.features import feature_graph, representatives
+from scsteer.stats.enrichment import Terms, as_matrix, over_representation, overlap_genes, unrelated
+from scsteer.stats.features import LABEL_GENES, feature_graph, representatives
 
 # A second programme is claimed on firmer evidence than a term.
 _PROGRAMME_PVAL, _PROGRAMME_GENES = 1e-3, 4
@@ -22,7 +22,10 @@ def annotated(fit: Fit, gene_sets: GeneSetsSpec | None, edge_threshold: float | 
     own, symbols = fit.gene_lists(), fit.background.index.to_numpy(object)
     known = terms or Terms(np.zeros(0, object), np.zeros(0, object), sparse.csr_array((0, len(symbols))))
     enriched = over_representation(own, known).query(f"pval_adj < {SIGNIFICANCE}").rename(columns={"list": "feature"})
-    best = enriched.drop_duplicates("feature").set_index("feature").reindex(range(fit.n_features))
+    # A term that holds none of a feature's leading genes describes its tail, and is no name for it.
+    leading = as_matrix([genes[:LABEL_GENES] for genes in own], len(symbols)) @ known.members.T
+    naming = enriched[leading.toarray()[enriched["feature"], enriched["term"]] > 0]
+    best = naming.drop_duplicates("feature").set_index("feature").reindex(range(fit.n_features))
     firm = enriched[(enriched["pval_adj"] < _PROGRAMME_PVAL) & (enriched["overlap"] >= _PROGRAMME_GENES)]
     programmes: list[list[str]] = [[] for _ in own]
     for feature, found in firm.groupby("feature")["term"]:

@@ -1,5 +1,6 @@
 """From a model and its autoencoder to all that `learn_features` and `load_features` store."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,25 @@ from scipy import sparse
 
 from scsteer import __version__
 from scsteer._messages import logger, warn
-from scsteer.data.fit import FIT_KEY, FORMAT, MODELLED_KEY, SCORES_KEY, Fit, check_format
+from scsteer.data.fit import FIT_KEY, FORMAT, MODELLED_KEY, SCORES_KEY, Fit, check_format, padded
 from scsteer.data.proteins import protein_levels
 from scsteer.data.results import digest
 from scsteer.data.target import Changes, Target, stored
+from scsteer.data.terms import stored_genes
 from scsteer.genesets import GeneSetsSpec, load_gene_sets
 from scsteer.models.backbone import LOG_EXPRESSION, Backbone
-from scsteer.stats.features import correlations, strongest_genes
+from scsteer.stats.features import STABLE, correlations, strongest_genes
+from scsteer.stats.sampling import log_normalised
 from scsteer.workflow.fitting.annotation import annotated
-from scsteer.workflow.fitting.learning import Sample
-from scsteer.workflow.fitting.profile import background_of, feature_genes, inspect
+from scsteer.workflow.fitting.feature_genes import of_cell_features, of_token_features
+from scsteer.workflow.fitting.identity import carry_over, identity_of
+from scsteer.workflow.fitting.profile import background_of, inspect
+from scsteer.workflow.fitting.sample import Sample
 from scsteer.workflow.fitting.scoring import Scores
 from scsteer.workflow.session import Inputs, Session
 from scsteer.workflow.weights import describe_model, describe_sae
 
+_NAMES = ("label", "signature")
 _POOR_FIT, _POOR_OUTPUT = 0.5, 0.1
 
 
@@ -67,19 +73,43 @@ def fitted(
     gene_sets: GeneSetsSpec | None,
     params: dict[str, Any],
     figures: dict[str, float],
-    typical: np.ndarray | None = None,
+    *,
+    stability: np.ndarray | None = None,
+    source: Mapping[str, Any] | None = None,
 ) -> Changes:
-    """Score every cell, measure the fit and annotate the features. A loaded autoencoder may bring its `typical`."""
+    """Score every cell, measure the fit and annotate the features.
+
+    They were learned here, with this `stability`, or come from a `source` that scsteer wrote, or from another project.
+    """
     model, sae = describe_model(session.model), describe_sae(session.machine.sae)
+    if source is not None:
+        model["fingerprint"] = source["model"]["fingerprint"]
     background = background_of(session, sample)
     positions = background["position"].to_numpy(np.int64, copy=True)
-    trained_here = params["verb"] == "learn_features"
-    measured, reference = inspect(session, sample, positions, trained_here=trained_here)
-    _report(session, measured, trained_here=trained_here)
+    measured, reference = inspect(session, sample, positions, trained_here=stability is not None)
+    _report(session, measured, stability)
     scores = Scores.of(session)
     totals = scores.totals
     here = (totals.activation / np.maximum(totals.tokens, 1)).astype(np.float32)
-    sae["typical"] = here if typical is None else np.where(typical != 0, typical, here)
+    sae["typical"] = here if source is None else np.where(source["sae"]["typical"] != 0, source["sae"]["typical"], here)
+
+    if session.model.gene_tokens:
+        found, cells = of_token_features(session, sample, scores, positions), None
+    else:
+        expression = log_normalised(sample.counts)[:, session.cells.columns[positions]]
+        found = of_cell_features(session, sample, scores, positions, expression)
+        cells = (scores.cells[sample.rows], expression)
+    table, genes = (
+        _measured_table(session.target, sample, scores),
+        stored_genes(background, session.inputs.genes.species),
+    )
+    if source is None or source["identity"] is None:
+        identity = identity_of(found.own, genes, stability, cells)
+    else:
+        identity = {
+            name: np.array(part, object if name in _NAMES else None) for name, part in source["identity"].items()
+        }
+        table["carry_over"] = carry_over(identity, found.own, genes, cells)
 
     entry = {
         "format": FORMAT,
@@ -98,8 +128,10 @@ def fitted(
         "cells": digest(np.sort(sample.survey.totals.round())),
         "background": background,
         "reference": reference,
-        "feature_genes": feature_genes(session, sample, scores, positions),
-        "features": _measured_table(session.target, sample, scores),
+        "identity": identity,
+        "feature_genes": {"own": padded(found.own), "raises": padded(found.raises), "lowers": padded(found.lowers)},
+        "loadings": found.loadings,
+        "features": table,
     }
     return {
         "uns": {FIT_KEY: annotated(Fit(entry), gene_sets)},
@@ -108,16 +140,19 @@ def fitted(
     }
 
 
-def _report(session: Session, figures: dict[str, float], *, trained_here: bool) -> None:
+def _report(session: Session, figures: dict[str, float], stability: np.ndarray | None) -> None:
     model, explained, agreement = session.model, figures["variance_explained"], figures["output_correlation"]
     logger.info("The features explain %.0f%% of the hidden states' variance.", 100 * explained)
     logger.info("The output of %s correlates %.2f with a cell's observed expression.", model.name, agreement)
-    if not np.isfinite(explained):
-        raise ValueError(f"{model.name} gave hidden states that are not finite. Test it with ss.tl.check_model.")
-    if explained < _POOR_FIT:
-        check = f"Check that it belongs to block {model.block} of {model.name}, or learn features on these cells."
-        advice = "The cells may have little structure; a larger k explains more." if trained_here else check
-        warn(f"The autoencoder explains only {explained:.0%} of the variance of these cells' hidden states. {advice}")
+    if stability is not None:
+        logger.info("%d of the %d features are stable.", (stability >= STABLE).sum(), len(stability))
+        if not (stability >= STABLE).any():
+            warn("No feature is stable: other cells would give other features. These may be too few, or too alike.")
+    elif explained < _POOR_FIT:
+        warn(
+            f"The autoencoder explains only {explained:.0%} of the variance of these cells' hidden states. Check "
+            f"that it belongs to block {model.block} of {model.name}, or learn features on these cells."
+        )
     if model.output == LOG_EXPRESSION and model.source and agreement < _POOR_OUTPUT:
         warn(
             f"The output of {model.name} correlates only {agreement:.2f} with the observed expression. Check its "
