@@ -89,7 +89,7 @@ def seconds_in_products(call):
 
 def library_calls(adata, folder):
     tl, get, pl, out = ss.tl, ss.get, ss.pl, "memory" if adata.n_obs <= 27_000 else None
-    yield "finding counts and matching genes", lambda: read_genes(find_counts(adata).var).match(adata.var_names)
+    yield "finding counts and matching genes", lambda: read_genes(find_counts(adata).var).find(adata.var_names)
     yield "tl.learn_features", lambda: tl.learn_features(adata)
     yield "get.features", lambda: get.features(adata, term=TERM, groupby="cell_type")
     feature = get.features(adata, term=TERM).index[0]

@@ -19,9 +19,10 @@ from scipy.stats import spearmanr
 
 import scsteer as ss
 from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.weights import restore_sae, resume
 from scsteer.steering.edits import Edit
 from scsteer.steering.engine import Steering
-from scsteer.workflow.session import Compute, Inputs, Session
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from tiny_aido import write_checkpoint
@@ -30,18 +31,19 @@ STEP = 0.1
 
 
 def by_engine(adata, genes):
-    session = Session.resume(Inputs.as_fitted(Target.of(adata), None, None), None, Compute())
-    wanted = torch.from_numpy(session.locate(genes, "genes"))
+    fit = Fit.of(adata)
+    runner, sae = resume(Target.of(adata), fit, None, None, {}), restore_sae(fit.sae)
+    wanted = torch.tensor(runner.modelled.positions[runner.modelled.find(genes)], dtype=torch.int64)
 
     def work(state, *_):
         sums = []
-        for features in torch.arange(session.fit.n_features).split(128):
+        for features in torch.arange(fit.n_features).split(128):
             edits = [Edit(features, 1 + STEP * alphas) for alphas in torch.eye(len(features))]
-            outcomes = Steering(session.model, session.machine.sae, state, edits, genes=wanted).outcomes()
+            outcomes = Steering(runner.model, sae, state, edits, genes=wanted).outcomes()
             sums += [(outcome.steered - outcome.baseline).mean(1).sum().item() for outcome in outcomes]
         return np.array(sums)
 
-    return sum(session.each(work, np.arange(adata.n_obs), "Steering")) / adata.n_obs / STEP
+    return sum(runner.each(work, np.arange(adata.n_obs), "Steering")) / adata.n_obs / STEP
 
 
 def compare(adata, name, **watched):

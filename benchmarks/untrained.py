@@ -8,12 +8,13 @@ import torch
 
 import scsteer as ss
 from scsteer.data.target import Target
-from scsteer.workflow.session import Compute, Inputs, Session
+from scsteer.features.fit import Fit
+from scsteer.features.weights import resume
 
 
 def hidden_states(adata, model=None):
-    session = Session.resume(Inputs.as_fitted(Target.of(adata), None, None), model, Compute())
-    states = session.each(lambda state, *_: state.hidden[:, 0].cpu(), np.arange(adata.n_obs), "Encoding")
+    runner = resume(Target.of(adata), Fit.of(adata), None, None, {"model": model})
+    states = runner.each(lambda state, *_: state.hidden[:, 0].cpu(), np.arange(adata.n_obs), "Encoding")
     return torch.cat(list(states)).numpy()
 
 

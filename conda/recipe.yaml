@@ -26,7 +26,9 @@ requirements:
     - python >=3.11
     - anndata >=0.12
     - decoupler-py >=2.1.4
+    - filelock >=3.13
     - huggingface_hub >=0.30
+    - lazy-loader >=0.4
     - matplotlib-base >=3.8
     - networkx >=3.0
     - numpy >=1.26

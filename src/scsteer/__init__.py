@@ -1,13 +1,6 @@
 """Steer the features of a single-cell model, from AnnData to differential expression and GO."""
 
-from typing import TYPE_CHECKING
-
-from scsteer._lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from scsteer import datasets, get, models, pl, tl
-    from scsteer._report import report
+import lazy_loader
 
 __version__ = "0.1.0"
-__all__ = ["datasets", "get", "models", "pl", "report", "tl"]
-__getattr__, __dir__ = lazy_exports(__name__, modules=["datasets", "get", "models", "pl", "tl"], report="_report")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

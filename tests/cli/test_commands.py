@@ -53,6 +53,15 @@ def test_run_reuses_features_and_clears_an_earlier_sweep(command, adata, feature
     assert_same_effects("out/genes.csv", adata)
 
 
+def test_run_leaves_tables_that_no_run_wrote(command, feature):
+    for earlier_run in (f"run learned.h5ad --feature {feature} --alpha 0 2 --controls 0 -o out", None):
+        if earlier_run:
+            command(earlier_run)
+        command(f"sweep learned.h5ad --feature {feature} --alpha 0 3 --controls 0 --gene-table out/sweep_genes.csv")
+        command(f"run learned.h5ad --feature {feature} --alpha 2 --controls 0 -o out")
+        assert names_in("out") == RUN_FILES | {"sweep_genes.csv"}
+
+
 def test_without_gene_sets_the_genes_are_printed(command, feature):
     table = command(f"run learned.h5ad --feature {feature} --gene-sets none -o out").table
     assert names_in("out") == RUN_FILES - {"terms.csv"}

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from shared_files import shared
 
-from scsteer.data import counts_rows
 from scsteer.data.counts import find_counts
+from scsteer.data.counts import rows as counts_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*names are not unique")
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)

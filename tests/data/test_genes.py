@@ -62,7 +62,7 @@ def test_every_form_gives_the_same_genes(form):
     assert (list(found.symbols), found.species) == (SYMBOLS, "human")
     assert list(found.ids) in (IDS, [""] * len(IDS))
     for vocabulary in (SYMBOLS, IDS, FORMS[form].index):
-        assert list(found.match(vocabulary)) == list(range(len(HUMAN)))
+        assert list(found.find(vocabulary)) == list(range(len(HUMAN)))
     pd.testing.assert_frame_equal(FORMS[form], before)
 
 
@@ -76,7 +76,7 @@ def test_every_form_gives_the_same_genes(form):
 )
 def test_genes_are_found_in_any_order_and_spelling(form, other_form, order, asked, n_kept):
     kept = order[:n_kept]
-    found = read_genes(FORMS[form].iloc[kept]).match(FORMS[other_form].index[asked])
+    found = read_genes(FORMS[form].iloc[kept]).find(FORMS[other_form].index[asked])
     assert list(found) == [kept.index(gene) if gene in kept else -1 for gene in asked]
 
 
@@ -85,8 +85,8 @@ def test_genes_are_found_in_any_order_and_spelling(form, other_form, order, aske
 def test_every_column_is_a_gene_of_its_own(names):
     found = genes(*names)
     assert len(set(found.symbols)) == len(names)
-    assert list(found.match(found.symbols)) == list(range(len(names)))
-    columns = found.match(names + names)
+    assert list(found.find(found.symbols)) == list(range(len(names)))
+    columns = found.find(names + names)
     assert sorted(columns[columns >= 0]) == list(range(len(names)))
 
 
@@ -94,7 +94,7 @@ def test_a_mixed_index_is_decided_per_entry():
     found = genes("ENSG00000153563.17", "ENSA", "AC000068.10", "CD4", "ENSG99999999999.2")
     assert list(found.symbols) == ["CD8A", "ENSA", "AC000068.10", "CD4", "ENSG99999999999"]
     assert list(found.ids) == ["ENSG00000153563", "", "", "", "ENSG99999999999"]
-    assert list(found.match(["AC000068", "AC000068.1", "ENSG99999999999.7"])) == [-1, -1, 4]
+    assert list(found.find(["AC000068", "AC000068.1", "ENSG99999999999.7"])) == [-1, -1, 4]
 
 
 def test_gene_symbols_names_the_column():
@@ -109,19 +109,19 @@ def test_either_side_may_have_the_retired_symbol():
     assert list(genes(*old).symbols) == old
     assert list(genes(*map(str.lower, old), "hla-a").symbols) == [*old, "HLA-A"]
     assert genes("H1F0", "WARS", "H2AFZ", "ATP5B").species == "human"
-    assert list(genes(*old).match(new)) == list(genes(*new).match(old)) == [0, 1, 2]
-    assert list(genes("Sept1", "Cd4").match(["Septin1", "SEPTIN1"])) == [0, -1]
+    assert list(genes(*old).find(new)) == list(genes(*new).find(old)) == [0, 1, 2]
+    assert list(genes("Sept1", "Cd4").find(["Septin1", "SEPTIN1"])) == [0, -1]
 
 
 def test_an_ambiguous_alias_matches_nothing():
-    assert list(genes("P40", "CD4").match(["IL9", "RPSA", "NCF4"])) == [-1, -1, -1]
+    assert list(genes("P40", "CD4").find(["IL9", "RPSA", "NCF4"])) == [-1, -1, -1]
 
 
 def test_exact_beats_id_and_id_beats_alias():
-    assert list(genes("SEPT1", "SEPTIN1").match(["SEPTIN1"])) == [1]
-    assert list(genes("SEPT1").match(["SEPTIN1", "SEPT1"])) == [-1, 0]
-    assert list(genes("odd", "CD4", gene_ids=[HUMAN["CD4"], HUMAN["CD8A"]]).match(["CD4"])) == [1]
-    assert list(genes("H1F0", "odd", gene_ids=["ENSG99999999999", HUMAN["H1-0"]]).match(["H1-0"])) == [1]
+    assert list(genes("SEPT1", "SEPTIN1").find(["SEPTIN1"])) == [1]
+    assert list(genes("SEPT1").find(["SEPTIN1", "SEPT1"])) == [-1, 0]
+    assert list(genes("odd", "CD4", gene_ids=[HUMAN["CD4"], HUMAN["CD8A"]]).find(["CD4"])) == [1]
+    assert list(genes("H1F0", "odd", gene_ids=["ENSG99999999999", HUMAN["H1-0"]]).find(["H1-0"])) == [1]
 
 
 @pytest.mark.parametrize(
@@ -136,31 +136,31 @@ def test_exact_beats_id_and_id_beats_alias():
 def test_one_column_stands_for_a_repeated_gene(names, shown, named):
     found = genes(*names)
     assert list(found.symbols) == shown
-    assert list(found.match(["CD8A"])) == [named]
-    assert list(found.match(names)) == list(range(len(names)))
+    assert list(found.find(["CD8A"])) == [named]
+    assert list(found.find(names)) == list(range(len(names)))
 
 
 def test_a_numbered_repeat_never_takes_a_real_genes_name():
-    assert list(genes("NKX2", "NKX2", "CD4", "CD8A", "TP53").match(["NKX2-1"])) == [-1]
+    assert list(genes("NKX2", "NKX2", "CD4", "CD8A", "TP53").find(["NKX2-1"])) == [-1]
 
 
 @pytest.mark.parametrize("names", [MOUSE, MOUSE.values(), map(str.lower, MOUSE), [f"mm10_{name}" for name in MOUSE]])
 def test_mouse(names):
     found = genes(*names)
     assert (list(found.symbols), found.species) == (list(MOUSE), "mouse")
-    assert list(found.match(["ACTB", "TP53", "CD8A", HUMAN["CD4"]])) == [2, 1, -1, 0]
+    assert list(found.find(["ACTB", "TP53", "CD8A", HUMAN["CD4"]])) == [2, 1, -1, 0]
 
 
 def test_orthologs_cross_species_but_never_join_paralogs():
-    assert list(genes(*SYMBOLS).match(["Trp53", "H2-K1"])) == [7, 8]
-    assert list(genes("Ins1", "Gcg").match(["Ins2"])) == [-1]
-    assert list(genes("Ins1", "Gcg").match(["INS"])) == [0]
+    assert list(genes(*SYMBOLS).find(["Trp53", "H2-K1"])) == [7, 8]
+    assert list(genes("Ins1", "Gcg").find(["Ins2"])) == [-1]
+    assert list(genes("Ins1", "Gcg").find(["INS"])) == [0]
 
 
 def test_a_second_genome_keeps_its_prefix():
     found = genes("mm10_Cd8a", "hg19_CD4", "hg19_TP53", "hg19_ENSA")
     assert (list(found.symbols), found.species) == (["mm10_Cd8a", "CD4", "TP53", "ENSA"], "human")
-    assert list(found.match(["CD8A"])) == [-1]
+    assert list(found.find(["CD8A"])) == [-1]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_other_species_keep_their_names(table):
     found = read_genes(table)
     assert found.species is None
     assert list(found.symbols) == list(table.get("gene_name", table.index))
-    assert list(found.match(table.index[::-1])) == list(range(len(table)))[::-1]
+    assert list(found.find(table.index[::-1])) == list(range(len(table)))[::-1]
 
 
 def test_real_symbols_among_synthetic_ones_are_human():
@@ -195,16 +195,16 @@ def test_real_gene_lists_in_any_case(file, species):
     names = ad.read_h5ad(shared(f"data/{file}.h5ad")).var_names
     clean, go = genes(*names), load_gene_sets("GO_BP", species).genes
     assert (list(clean.symbols), clean.species) == (list(names), species)
-    assert (clean.match(go) >= 0).sum() > names.isin(go).sum()
+    assert (clean.find(go) >= 0).sum() > names.isin(go).sum()
     for recase in (str.lower, str.upper, str.capitalize):
         assert genes(*map(recase, names)).species == species
-    np.testing.assert_array_equal(genes(*map(str.lower, names)).match(go), clean.match(go))
+    np.testing.assert_array_equal(genes(*map(str.lower, names)).find(go), clean.find(go))
 
 
 def test_aliases_agree_with_the_ensembl_ids_that_10x_gave():
     table = ad.read_h5ad(shared("data/pbmc3k.h5ad")).var
     go = load_gene_sets("GO", "human").genes
-    by_name, by_id = read_genes(table[[]]).match(go), genes(*table["gene_ids"]).match(go)
+    by_name, by_id = read_genes(table[[]]).find(go), genes(*table["gene_ids"]).find(go)
     renamed = ~pd.Index(go).isin(table.index) & (by_name >= 0) & (by_id >= 0)
     assert renamed.sum() > 500
     assert np.mean(by_name[renamed] == by_id[renamed]) > 0.99

@@ -55,6 +55,7 @@ def awkward():
     adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(adata.n_obs, 2))
     sets = {f"{FORMULA} {name} {'LONG_' * 20}": [symbols[gene] for gene in genes] for name, genes in GENE_SETS.items()}
     ss.tl.learn_features(adata, gene_sets=sets, gene_symbols="symbol")
+    ss.tl.annotate_features(adata, edge_threshold=0.1)
     feature = ss.get.features(adata, term="alpha programme").index[0]
     for key in ("steered", "grouped"):
         ss.tl.steer_feature(adata, feature, 2, groupby="cell_type", n_controls=0, key_added=key)

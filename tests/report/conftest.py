@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 import scsteer as ss
+from scsteer.features.fit import Fit
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]
@@ -56,6 +57,7 @@ def large(planted_fit, feature):
     fit["gene_sets"]["genes"] = rng.integers(adata.n_vars, size=30 * 6000)
     fit["feature_genes"]["own"] = rng.integers(adata.n_vars, size=(n, 100))
     fit["sae"]["typical"] = np.ones(n)
+    adata.uns["sweep"]["made_from"]["fit"] = Fit.of(adata).id
     table = fit["features"].sample(n, replace=True, random_state=0).set_axis(pd.RangeIndex(n, name="feature"))
     own = [",".join(row) for row in rng.choice(genes, (n, 100))]
     fit["identity"] |= {"label": np.array([genes[:23] for genes in own], object), "stability": rng.random(n)}

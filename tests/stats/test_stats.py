@@ -3,12 +3,14 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
+from scsteer.genesets import GeneSets
 from scsteer.stats.differential import control_pvalues, log_fold_change, paired_test
-from scsteer.stats.enrichment import Terms, as_matrix, over_representation, themes, unrelated
+from scsteer.stats.enrichment import as_matrix, over_representation, themes, unrelated
 from scsteer.stats.features import (
     correlation_ratio,
     correlations,
     feature_graph,
+    group_totals,
     participating_genes,
     representatives,
 )
@@ -52,7 +54,7 @@ def test_enrichment_equals_query_set_and_finds_the_planted_term(by_decoupler):
     names = np.array([f"term {i}" for i in range(60)], object)
     genes = np.union1d(sets[7][:15], rng.choice(500, 25))
     table = over_representation(
-        [genes[:0], genes], Terms(names, names, as_matrix(sets, 500)), by_decoupler=by_decoupler
+        [genes[:0], genes], GeneSets(names, names, np.arange(500), as_matrix(sets, 500)), by_decoupler=by_decoupler
     )
     assert set(table["list"]) == {1}
     assert table["term"].iloc[0] == 7
@@ -104,7 +106,10 @@ def test_correlations_equal_numpys_and_anova():
     left, right, groups = rng.poisson(1, (80, 3)).astype(float), rng.normal(size=(80, 2)), rng.integers(3, size=80)
     np.testing.assert_allclose(correlations(sparse.csr_array(left), right), np.corrcoef(left.T, right.T)[:3, 3:])
     f = stats.f_oneway(*(left[groups == group] for group in range(3))).statistic
-    np.testing.assert_allclose(correlation_ratio(sparse.csr_array(left), groups, 3) ** 2, 2 * f / (2 * f + 77))
+    sums, squares, _ = group_totals(sparse.csr_array(left), groups, 3)
+    np.testing.assert_allclose(
+        correlation_ratio(sums, squares, np.bincount(groups[groups >= 0])) ** 2, 2 * f / (2 * f + 77)
+    )
 
 
 def test_expression_as_measured_equals_simulated_sequencing():

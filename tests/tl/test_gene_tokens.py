@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from planted import GENE_SETS, GENES, planted_cells
@@ -10,11 +11,11 @@ from scipy.stats import hypergeom
 from tiny_aido import write_checkpoint
 
 import scsteer as ss
+from scsteer.features import dictionary
+from scsteer.features.weights import restore_sae
 from scsteer.models.backbone import Batch
-from scsteer.workflow.fitting import dictionary
-from scsteer.workflow.weights import restore_sae
 
-pytestmark = pytest.mark.filterwarnings("ignore:At this alpha", "ignore:The output of")
+pytestmark = pytest.mark.filterwarnings("ignore:At this alpha", "ignore:The output of", "ignore:No feature is stable")
 
 
 @pytest.fixture(scope="module")
@@ -119,12 +120,11 @@ def test_zero_tokens_do_not_crowd_out_the_rest_and_cells_pass_once(model, monkey
 
 
 def test_a_long_run_says_how_long_before_it_starts(cells, busiest, monkeypatch, caplog):
-    monkeypatch.setattr("scsteer.workflow.session.flops_per_second", lambda device: 1e6)
-    monkeypatch.setattr("scsteer.workflow.session._WORTH_ESTIMATING", 0)
+    monkeypatch.setattr("scsteer.runner._CORE_FLOPS", 1e6 / torch.get_num_threads())
     with caplog.at_level(logging.WARNING, "scsteer"):
         ss.tl.steer_feature(cells, busiest, 2)
     # 40 cells × (3 + 1) block passes × 7.7 million operations
-    assert "about 21 minutes" in caplog.text
+    assert "roughly 21 minutes" in caplog.text
 
 
 def test_wrong_blocks_genes_and_species_are_refused_early(model, cells, busiest, tmp_path):
@@ -140,3 +140,37 @@ def test_wrong_blocks_genes_and_species_are_refused_early(model, cells, busiest,
     mouse.var_names = ["Cd4", "Cd8a", "Actb", "Ins1", "Xist", "Ms4a1", "Lyz2", "H2-Aa"]
     with pytest.raises(ValueError, match=r"human.*mouse"):
         ss.tl.learn_features(mouse, model)
+
+
+def test_activity_flags_and_comparisons_are_exact_though_the_display_matrix_is_cut(cells, model):
+    means = pd.DataFrame(state_and_activations(cells, model)[2].mean(1), cells.obs_names)
+    assert (means != 0).sum(axis=1).max() > 64
+    cells.obs["renamed"] = cells.obs["cell_type"].map({"marked": "z", "plain": "a"}).astype(str)
+    cells.obs["new"] = np.arange(cells.n_obs) % 3
+    for adata, column in [(cells[::-1], "renamed"), (cells, "new"), (cells[:30], "cell_type")]:
+        table, groups = ss.get.activity(adata, column), adata.obs[column].astype(str)
+        for name, values in {"activation": means, "share": means != 0}.items():
+            expected = values.loc[adata.obs_names].groupby(groups).mean()
+            found = table.pivot(index="group", columns="feature", values=name)
+            np.testing.assert_allclose(found, expected.loc[found.index], atol=1e-5)
+    depth = pd.Series(np.log(cells.X.sum(1).A1), cells.obs_names)
+    live = means.std() > 0
+    np.testing.assert_allclose(ss.get.features(cells)["r_depth"][live], means.loc[:, live].corrwith(depth), atol=1e-3)
+    other = ss.tl.learn_features(cells[::-1], model, gene_sets=None, rng=1, copy=True)
+    theirs = pd.DataFrame(state_and_activations(other, model)[2].mean(1), other.obs_names)
+    for feature, match, r in ss.tl.compare_features(cells, other)[["match", "correlation"]].itertuples():
+        assert r == pytest.approx(means[feature].corr(theirs[match]), abs=1e-3)
+
+
+def test_groups_that_the_scoring_pass_saw_need_no_model(cells, monkeypatch):
+    monkeypatch.setattr(ss.models.AidoCell, "encode", None)
+    assert ss.get.features(cells[::-1], groupby="cell_type", batch_key="batch")["r_batch"].between(0, 1.001).all()
+
+
+def test_token_features_have_stability_and_first_order_loadings(cells, busiest):
+    table, loadings = ss.get.features(cells), ss.get.loadings(cells)
+    assert table["stability"].is_monotonic_decreasing
+    assert table["stability"].between(0, 1).all()
+    assert table["label"].is_unique
+    ss.tl.steer_feature(cells, busiest, 1.01, gene_sets=None)
+    assert (100 * ss.get.genes(cells).set_index("gene")["effect"]).corr(loadings[busiest]) > 0.8

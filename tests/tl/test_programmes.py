@@ -120,6 +120,7 @@ def test_removing_broad_and_fine_features_together_counts_their_overlap_once(kan
 def test_features_are_named_by_their_own_genes(kang_fit):
     table = ss.get.features(kang_fit)
     assert table["label"].is_unique
+    assert table.loc[table["stable"], "n_cells"].min() > 2
     ribosomal = table["label"].str.contains(r"\bRP[LS]\d")
     assert ribosomal.mean() < 0.1
     assert ribosomal[table["term"] == "cytoplasmic translation"].all()

@@ -18,8 +18,8 @@ from scipy import sparse
 import scsteer as ss
 from scsteer.data.counts import find_counts
 from scsteer.data.genes import read_genes
-from scsteer.data.survey import Survey
-from scsteer.workflow.results import store
+from scsteer.features.survey import Survey
+from scsteer.results import store
 
 pytestmark = pytest.mark.filterwarnings("ignore:At this alpha")
 
@@ -114,7 +114,7 @@ def test_a_killed_run_redoes_only_the_missing_chunks(large, feature, tmp_path, m
     large.copy().write_h5ad(tmp_path / "cells.h5ad")
     script = f"""
 import os, signal, anndata, scsteer as ss
-from scsteer.workflow.results import store
+from scsteer.results import store
 save = store._save
 store._save = lambda tally, path: os.kill(os.getpid(), signal.SIGKILL) if tally.rows[0] == 2048 else save(tally, path)
 ss.tl.steer_feature(anndata.read_h5ad("cells.h5ad"), {feature}, 2, groupby="cell_type", out="steered.zarr")

@@ -112,7 +112,7 @@ def test_deseq2_finds_the_fold_change_and_drops_a_sample_that_was_not_reached(to
         mask=(adata.obs["donor"] != "donor 0") | (adata.obsm["X_sae"][:, ALPHA].toarray()[:, 0] == 0),
     )
     with pytest.warns(UserWarning, match="donor 0.*dropped"):
-        ss.tl.rank_genes(adata, method="deseq2", sample_key="donor")
+        ss.tl.rank_genes(adata, method="deseq2", sample_key="donor", model=model)
     table = ss.get.genes(adata).set_index("gene")
     assert set(table.query("significant").index) == set(PROGRAMMES["alpha programme"])
     before, after = (np.expm1(values).sum() for values in reached_values(adata))
@@ -336,7 +336,7 @@ def test_a_series_of_alphas_goes_by_its_index_and_a_sweep_takes_no_dict(toy):
 def test_an_enrichment_that_cannot_run_keeps_the_old_terms(adata, feature):
     ss.tl.steer_feature(adata, feature, 2)
     with unchanged(adata), pytest.warns(UserWarning, match="skipped"), pytest.raises(ValueError, match="No gene set"):
-        ss.tl.enrich(adata)
+        ss.tl.enrich(adata, gene_sets="GO_BP")
     with unchanged(adata), pytest.raises(ValueError, match='use "ulm"'):
         ss.tl.enrich(adata, gene_sets=dict.fromkeys("ab", GENE_SETS["alpha programme"]), method="mlm")
 

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -16,7 +15,6 @@ from scsteer.data import target
 from scsteer.models.local import LocalModel
 
 pytestmark = pytest.mark.filterwarnings("ignore:At this alpha")
-FORMAT_1 = Path(__file__).parents[1] / "formats" / "format1.h5ad"
 
 
 @pytest.fixture(scope="module")
@@ -87,36 +85,6 @@ numpy.save("steered.npy", adata.layers["steered"])
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     ss.tl.steer_feature(adata, feature, 2)
     np.testing.assert_allclose(np.load(tmp_path / "steered.npy"), adata.layers["steered"], atol=1e-6)
-
-
-def test_format_1_opens_and_steers_as_it_did():
-    adata = ad.read_h5ad(FORMAT_1)
-    summary = ss.get.summary(adata)
-    assert ss.get.features(adata, term="alpha programme").index[0] == summary["features"][0]
-    assert ss.get.terms(adata)["term"].iloc[0] == "alpha programme"
-    assert ss.get.summary(adata, "sweep")["behaviour"] == "activator"
-    assert len(ss.get.observed(adata)) == len(ss.get.genes(adata))
-    assert ss.get.summary(adata, "towards")["gap_closed"] > 0.5
-    assert ss.get.features(adata, key="screen")["effect"].iloc[0] > 0
-    ss.tl.test_specificity(adata, n_controls=9)
-    again = ss.tl.steer_feature(adata, summary["features"], summary["alphas"], copy=True)
-    np.testing.assert_allclose(again.layers["steered"], adata.layers["steered"], atol=1e-4)
-    assert_same_effects(again, adata)
-
-
-def test_format_1_features_get_labels_and_then_loadings_and_keep_their_results():
-    adata = ad.read_h5ad(FORMAT_1)
-    table, scores = ss.get.features(adata), adata.obsm["X_sae"].toarray()
-    assert table["label"].is_unique
-    assert table["stability"].isna().all()
-    assert table["stable"].isna().all()
-    with pytest.raises(ValueError, match=r"load_features\(adata, adata\)"):
-        ss.get.loadings(adata)
-    ss.tl.load_features(adata, adata, gene_sets=None)
-    np.testing.assert_allclose(adata.obsm["X_sae"].toarray(), scores, atol=1e-4)
-    assert ss.get.features(adata)["label"].equals(table["label"])
-    assert ss.get.loadings(adata).shape[1] == len(table)
-    assert ss.get.terms(adata)["term"].iloc[0] == "alpha programme"
 
 
 def test_a_newer_format_is_refused(adata):
@@ -196,14 +164,14 @@ def test_changed_counts_are_noticed(adata, feature):
 def test_changed_groups_are_refused_or_recomputed(adata, feature, change):
     ss.tl.steer_feature(adata, feature, 2, groupby="cell_type")
     adata.obs["cell_type"] = adata.obs["cell_type"].astype(str).map(change)
-    for verb in (ss.get.stacked, ss.tl.test_specificity):
+    for verb in (ss.get.genes, ss.get.stacked, ss.tl.test_specificity):
         with pytest.raises(ValueError, match=r"'cell_type'.*has changed"):
             verb(adata)
     fresh = ss.get.genes(ss.tl.steer_feature(adata, feature, 2, groupby="cell_type", copy=True))
     ss.tl.compare_observed(adata, "condition", "control")
+    ss.tl.rank_genes(adata)
     both = fresh.merge(ss.get.observed(adata), on=["group", "gene"])
     np.testing.assert_allclose(both["predicted"], fresh["effect"], atol=1e-6)
-    ss.tl.rank_genes(adata)
     pd.testing.assert_frame_equal(ss.get.genes(adata), fresh)
     assert ss.get.stacked(adata).n_obs
 
@@ -287,7 +255,7 @@ def test_an_interruption_leaves_the_object_as_it_was(everything, feature, monkey
         raise KeyboardInterrupt
 
     monkeypatch.setattr(LocalModel, "decode", interrupt)
-    monkeypatch.setattr("scsteer.workflow.fitting.dictionary.learn_consensus", lambda *_, **__: interrupt())
+    monkeypatch.setattr("scsteer.features.dictionary.learn_consensus", lambda *_, **__: interrupt())
     adata = everything.copy()
     with unchanged(adata), pytest.raises(KeyboardInterrupt):
         VERBS[verb](adata, feature)

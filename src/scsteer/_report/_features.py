@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from scsteer import get
+from scsteer._arguments import Data
 from scsteer._report._tables import columns
-from scsteer.data.target import Data
-from scsteer.stats.sampling import at_most
 
 _SHOWN = ("n_cells", "genes", "term", "pval_adj", "n_terms", "component", "representative", "polysemantic")
 _TERMS, _GROUPS, _CELLS = 8, 12, 2000
@@ -53,7 +52,9 @@ def _activity(adata: Data, groupby: str, mod: str) -> dict[str, list]:
 def _embedding(adata: Data, mod: str) -> dict[str, Any] | None:
     """A sample of the cells' places, and each feature's activations among them as a percentage of its largest."""
     places = get.embedding(adata, mod=mod)
-    rows = at_most(np.flatnonzero(np.isfinite(places.to_numpy(float)).all(1)), _CELLS, np.random.default_rng(0))
+    rows = np.sort(
+        np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(places.to_numpy(float)).all(1)))[:_CELLS]
+    )
     if places.empty or not len(rows):
         return None
     values = np.abs(get.activations(adata, rows=rows, mod=mod).to_numpy().T)

@@ -12,12 +12,12 @@ from string import Template
 from typing import Any
 
 from scsteer import get
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
 from scsteer._files import replacing
 from scsteer._report._features import feature_data
 from scsteer._report._methods import fit_methods, software
 from scsteer._report._results import result_data
-from scsteer.data.target import Data
 from scsteer.pl._view import model_name
 
 _SCRIPTS = ("elements.js", "charts.js", "features.js", "results.js", "main.js")

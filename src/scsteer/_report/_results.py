@@ -6,15 +6,25 @@ import numpy as np
 import pandas as pd
 
 from scsteer import get
+from scsteer._arguments import Data
 from scsteer._report._methods import result_methods
 from scsteer._report._tables import columns, numbers
-from scsteer.data.target import Data
 from scsteer.pl._view import View, rows_of, strongest
-from scsteer.stats.differential import control_pvalues
 
 _GENES, _TERMS, _CURVES, _SCREENED, _OBSERVED = 12, 10, 5, 20, 300
 _SCORES = ("fraction_closer", "gap_closed", "gap_closed_mean_difference", "distance", "symmetry", "pval_control")
-_FACTS = ("features", "alphas", "n_cells", "n_reached", "controls", "usable", "term", "behaviour", "usable_alphas")
+_FACTS = (
+    "features",
+    "alphas",
+    "n_cells",
+    "n_untested",
+    "n_reached",
+    "controls",
+    "usable",
+    "term",
+    "behaviour",
+    "usable_alphas",
+)
 
 
 def result_data(adata: Data, key: str, has: pd.Series, mod: str) -> dict[str, Any]:
@@ -113,8 +123,7 @@ def _controls(view: View, group: str | None) -> list[dict[str, Any]]:
     for name, query in subjects.items():
         table = get.controls(view.adata, view.key, mod=view.mod, **query)
         effects = table["effect"].to_numpy().reshape(table["real"].sum(), -1)
-        pvals = control_pvalues(effects.T)
-        nulls = _labelled(table[table["real"]].assign(pval=pvals), "effect", "pval")
+        nulls = _labelled(table[table["real"]].rename(columns={"pval_control": "pval"}), "effect", "pval")
         nulls["random"] = [numbers(row[1:].tolist()) for row in effects]
         found.append({"name": name, "expected": name == expected, "nulls": nulls})
     return found

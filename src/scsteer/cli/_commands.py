@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import scsteer as ss
+from scsteer._constants import DESCRIPTION_FILE, NEUTRAL, WEIGHTS_FILE
 from scsteer._messages import logger, unknown
 from scsteer.cli._demo import demo
 from scsteer.cli._findings import best_terms, log_outcome
 from scsteer.cli._inputs import is_mudata
 from scsteer.cli._job import Job, started
 from scsteer.cli._outputs import Folder, print_table, summary_of, write_all, write_data, write_json, write_table
-from scsteer.stats.sweep import NEUTRAL
 
 
 def run(args: Namespace) -> None:
@@ -41,8 +41,6 @@ def run(args: Namespace) -> None:
 
 
 def learn(args: Namespace) -> None:
-    from scsteer.workflow.weights import DESCRIPTION_FILE, WEIGHTS_FILE
-
     _check_suffix(args)
     saved = [args.save_features / name for name in (DESCRIPTION_FILE, WEIGHTS_FILE)] if args.save_features else []
     with started(args, [args.output, *saved]) as job, TemporaryDirectory() as scratch:

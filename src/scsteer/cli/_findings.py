@@ -3,9 +3,9 @@
 import pandas as pd
 
 import scsteer as ss
+from scsteer._arguments import Data
 from scsteer._messages import logger
 from scsteer.cli._outputs import has_terms
-from scsteer.data.target import Data
 
 
 def best_terms(data: Data, key: str, mod: str, n: int = 5) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from typing import Any
 
 import anndata as ad
 
+from scsteer._arguments import Data
 from scsteer._messages import require
-from scsteer.data.target import Data
 
 _KINDS = "an .h5ad, .h5mu or .zarr, or Cell Ranger's .h5 or matrix folder"
 _TABLES = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 import scsteer as ss
+from scsteer._arguments import Data
+from scsteer._constants import FIT_KEY
 from scsteer._messages import logger, require, unknown
 from scsteer.cli._inputs import load_model, read
 from scsteer.cli._outputs import check_places
-from scsteer.data.fit import FIT_KEY
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
 from scsteer.genesets import load_gene_sets
-from scsteer.stats.enrichment import Terms
 
 _CONNECT_SECONDS = 10
 
@@ -107,7 +107,7 @@ class Job:
 
     def check_room(self) -> None:
         """Refuse layers that will not fit in memory now, and not once the features are learned."""
-        from scsteer.workflow.results.steer import check_out
+        from scsteer.results.steer import check_out
 
         check_out(self.target, self.out)
 
@@ -117,8 +117,7 @@ class Job:
         sets = None if args.gene_sets == "none" else args.gene_sets or "GO_BP"
         if args.term is not None and sets is not None:
             # The terms of other species are among the human ones.
-            known = load_gene_sets(sets, "human")
-            terms = Terms(known.ids, known.names, known.members)
+            terms = load_gene_sets(sets, "human")
             (terms.find_one if one_term else terms.find)(args.term)
         options: dict[str, Any] = self.common | {"block": args.block, "gene_sets": sets}
         if args.load_features is not None:

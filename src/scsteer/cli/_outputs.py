@@ -1,5 +1,6 @@
 """Where the command may write, and writing all of its files or none."""
 
+import hashlib
 import json
 import math
 import re
@@ -15,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 import scsteer as ss
+from scsteer._arguments import Data
 from scsteer._files import replacing
 from scsteer._messages import logger
-from scsteer.data.target import Data
 
 Writer = Callable[[Path], object]
 
@@ -135,17 +136,32 @@ class Folder:
         return [self.data, self.features, self.summary, self.report, *sum(self.tables.values(), ())]
 
     def write(self, data: Data, made: Iterable[str], features: pd.DataFrame, groupby: str | None, mod: str) -> None:
-        files: dict[Path | None, Writer | None] = dict.fromkeys(self.paths)
-        summary = summary_of(data, "steered", mod)
+        summary, tables = summary_of(data, "steered", mod), {}
         for key in made:
             genes, terms = self.tables[key]
-            files[genes] = partial(write_table, ss.get.genes(data, key, mod=mod))
+            tables[genes] = _csv(ss.get.genes(data, key, mod=mod))
             if has_terms(data, key, mod):
-                files[terms] = partial(write_table, ss.get.terms(data, key, mod=mod))
+                tables[terms] = _csv(ss.get.terms(data, key, mod=mod))
             if key != "steered":
                 summary[key] = ss.get.summary(data, key, mod=mod)
+        summary["tables"] = {path.name: hashlib.sha256(content).hexdigest() for path, content in tables.items()}
+        files: dict[Path | None, Writer | None] = dict.fromkeys(self._earlier_tables())
+        files |= {path: partial(Path.write_bytes, data=content) for path, content in tables.items()}
         files[self.features] = partial(write_table, features.reset_index())
         files[self.summary] = partial(write_json, summary)
         files[self.report] = partial(ss.report, data, groupby=groupby, mod=mod)
         files[self.data] = partial(write_data, data)
         write_all(files)
+
+    def _earlier_tables(self) -> list[Path]:
+        """Those that an earlier run's summary vouches for. Any other file is somebody else's, and stays."""
+        try:
+            hashes = dict(json.loads(self.summary.read_bytes())["tables"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return []
+        present = (path for pair in self.tables.values() for path in pair if path.is_file())
+        return [path for path in present if hashlib.sha256(path.read_bytes()).hexdigest() == hashes.get(path.name)]
+
+
+def _csv(table: pd.DataFrame) -> bytes:
+    return _inert(table).to_csv(index=False).encode()

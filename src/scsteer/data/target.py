@@ -1,19 +1,20 @@
 """The user's object: reading its labels, and changing it all at once or not at all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
+from scsteer._arguments import Data
+from scsteer._constants import FORMAT
 from scsteer._messages import unknown
+from scsteer.data.anndata_internals import drop_lazy_column, make_actual
 
-Data = Any
-"""An AnnData or a MuData. mudata is never imported: some of its releases fail to."""
-
-Changes = dict[str, dict[str, Any]]
+Changes = dict[str, dict[str, object]]
 """For each slot ("obs", "layers", …), the entries to set. None removes an entry."""
 
 
@@ -64,6 +65,28 @@ class Target:
         distinct = names.unique()
         return pd.Categorical.from_codes(np.append(distinct.get_indexer(names), -1)[labels.codes], distinct)
 
+    def covariates(self, wanted: Mapping[str, Sequence[str] | None]) -> dict[str, np.ndarray]:
+        """The columns that a model reads: codes in its own order of categories, or numbers."""
+        values = {}
+        for name, categories in wanted.items():
+            if not self.has_column(name):
+                raise ValueError(f"The model reads obs[{name!r}], which this object lacks.")
+            if categories is None:
+                values[name] = self.column(name).to_numpy(np.float32, na_value=np.nan)
+                bad = ~np.isfinite(values[name])
+            else:
+                labels = self.labels(name)
+                codes = pd.Index(categories, dtype=object).get_indexer(labels.categories)
+                values[name] = np.append(codes, -1)[labels.codes].astype(np.int64)
+                bad = values[name] < 0
+            if bad.any():
+                cell = int(bad.argmax())
+                raise ValueError(
+                    f"obs[{name!r}] is {self.column(name).iloc[cell]!r} in cell {self.adata.obs_names[cell]!r}, a "
+                    "value that the model was not fitted with. Relabel or drop such cells, or fit the model again."
+                )
+        return values
+
     def mask(self, mask: Any) -> np.ndarray:
         """Which cells `mask` chooses: all for None, or by an `obs` column or an array of booleans."""
         if mask is None:
@@ -100,11 +123,14 @@ class Target:
             return values.reset_index(drop=True)
         return pd.Series(values.array, index=self.data.obs_names).reindex(self.adata.obs_names).reset_index(drop=True)
 
-    def commit(self, changes: Mapping[str, Mapping[str, Any]]) -> Data | None:
-        """Make every change, or none if one fails or is interrupted. Returns what the verb returns."""
+    def commit(self, *all_changes: Changes) -> Data | None:
+        """Make every change, or none if one fails or is interrupted. The later wins. Returns what the verb returns."""
         adata = self.adata
+        changes: Changes = {}
+        for more in all_changes:
+            changes |= {slot: changes.get(slot, {}) | entries for slot, entries in more.items()}
         if adata.is_view:
-            adata._init_as_actual(adata.copy())
+            make_actual(adata)
         columns = list(adata.obs.columns)
         before = {
             slot: {key: getattr(adata, slot)[key] if key in _keys(adata, slot) else None for key in entries}
@@ -131,14 +157,26 @@ def stored(adata: AnnData, key: str) -> Any:
     return entry if isinstance(adata.obs, pd.DataFrame) else _loaded(entry)
 
 
+def format_of(entry: object, what: str) -> int:
+    """The format of an entry that scsteer wrote, and that this version can read."""
+    if not isinstance(entry, Mapping) or not isinstance(entry.get("format"), int | np.integer):
+        raise ValueError(f"{what} was not written by scsteer. Rename it, or remove it.")
+    if entry["format"] > FORMAT:
+        raise ValueError(
+            f"{what} is in format {entry['format']}, from a newer scsteer; this one reads up to format {FORMAT}. "
+            "Upgrade scsteer."
+        )
+    return int(entry["format"])
+
+
 def _loaded(value: Any) -> Any:
     if hasattr(value, "to_memory"):
         return value.to_memory()
     if isinstance(value, Mapping):
         return {name: _loaded(part) for name, part in value.items()}
     if hasattr(value, "compute"):
-        value = np.asarray(value.compute())
-        return value if value.ndim else value.item()
+        value = value.compute()
+        return value if sparse.issparse(value) or np.ndim(value) else np.asarray(value).item()
     return value
 
 
@@ -152,6 +190,7 @@ def _apply(adata: AnnData, changes: Mapping[str, Mapping[str, Any]]) -> None:
         for key, value in entries.items():
             if value is not None:
                 holder[key] = value
+            elif key in _keys(adata, slot) and slot in ("obs", "var") and not isinstance(holder, pd.DataFrame):
+                drop_lazy_column(holder, key)
             elif key in _keys(adata, slot):
-                # A lazily read table has no way to delete a column but through the dataset behind it.
-                del (holder.ds if slot in ("obs", "var") and not isinstance(holder, pd.DataFrame) else holder)[key]
+                del holder[key]

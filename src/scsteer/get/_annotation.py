@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import Fit
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
 from scsteer.stats.enrichment import overlap_genes, themes
 
 
@@ -25,13 +26,13 @@ def feature_terms(adata: Data, feature: int | None = None, *, distinct: bool = F
     `feature`, `term`, `term_id`, `overlap`, `size`, `pval` and Benjamini–Hochberg's `pval_adj`, which is below 0.05.
     """
     fit = Fit.of(Target.of(adata, mod).adata)
-    table, sets = fit["feature_terms"], fit.terms
+    table, sets = fit.feature_terms, fit.gene_sets
     if feature is not None:
         table = table[table["feature"] == fit.check_features([feature])[0]]
     if sets is None:
         return table.assign(term=pd.Series(dtype=object), term_id=pd.Series(dtype=object))
     if distinct:
-        own, terms, kept = fit.gene_lists(), table["term"].to_numpy(), np.zeros(len(table), bool)
+        own, terms, kept = fit.own_genes, table["term"].to_numpy(), np.zeros(len(table), bool)
         for number, rows in table.groupby("feature").indices.items():
             kept[rows[themes(overlap_genes(sets, terms[rows], own[number]))]] = True
         table = table[kept]
@@ -50,4 +51,4 @@ def feature_graph(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
     -------
     `source` and `target`, each pair once, and the `weight` |A ∩ B| / √(|A|·|B|) of their gene lists, at least 0.2.
     """
-    return Fit.of(Target.of(adata, mod).adata)["graph"].copy()
+    return Fit.of(Target.of(adata, mod).adata).graph.copy()

@@ -3,11 +3,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
 from scsteer._messages import unknown
-from scsteer.data.fit import Fit, scores_of
-from scsteer.data.target import Data, Target
-from scsteer.stats.features import group_means
+from scsteer.data.target import Target
+from scsteer.features.activity import activity_by_group
+from scsteer.features.fit import Fit
 
 _BASES = ("umap", "tsne", "draw_graph_fa", "pca")
 
@@ -30,13 +31,15 @@ def activations(
     cells = Target.of(adata, mod).adata
     fit, kept = Fit.of(cells), slice(None) if rows is None else rows
     columns = np.arange(fit.n_features) if features is None else fit.check_features(list(features))
-    values = scores_of(cells)[kept][:, columns].toarray()
+    values = fit.scores(cells)[kept][:, columns].toarray()
     return pd.DataFrame(values, index=cells.obs_names[kept], columns=pd.Index(columns, name="feature"))
 
 
 @shared_parameters
 def activity(adata: Data, groupby: str, *, mod: str = "rna") -> pd.DataFrame:
     """How active each feature is in each group of cells.
+
+    For a gene-token model, groups that are new since the cells were scored take a pass through the model.
 
     Parameters
     ----------
@@ -50,12 +53,10 @@ def activity(adata: Data, groupby: str, *, mod: str = "rna") -> pd.DataFrame:
     For each `feature` and `group`, the group's `n_cells`, its mean `activation`, and the `share` of it where it fires.
     """
     target = Target.of(adata, mod)
-    Fit.of(target.adata)
-    scores, groups = scores_of(target.adata), target.labels(groupby)
-    names, n_features = groups.categories.to_numpy(object), scores.shape[1]
-    (means, sizes), (shares, _) = (
-        group_means(values, groups.codes, len(names)) for values in (scores, (scores != 0).astype(float))
-    )
+    fit, groups = Fit.of(target.adata), target.labels(groupby)
+    names, n_features = groups.categories.to_numpy(object), fit.n_features
+    sums, sizes = activity_by_group(target, fit, groups.codes, {}), groups.value_counts().to_numpy()
+    means, shares = sums["sums"] / sizes[:, None], sums["firing"] / sizes[:, None]
     table = {"feature": np.repeat(np.arange(n_features), len(names)), "group": np.tile(names, n_features)}
     return pd.DataFrame(
         table | {"n_cells": np.tile(sizes, n_features), "activation": means.T.ravel(), "share": shares.T.ravel()}

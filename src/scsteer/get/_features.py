@@ -2,13 +2,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from scsteer._arguments import Data
+from scsteer._constants import SCORES_KEY
 from scsteer._docs import shared_parameters
-from scsteer._messages import unknown, warn
-from scsteer.data.fit import SCORES_KEY, Fit, scores_of
-from scsteer.data.results import Result
-from scsteer.data.target import Data, Target
+from scsteer._messages import warn
+from scsteer.data.target import Target
+from scsteer.features.activity import activity_by_group
+from scsteer.features.fit import Fit, unpadded
+from scsteer.results.screen import Screen
 from scsteer.stats.enrichment import over_representation
-from scsteer.stats.features import MAX_GENES, STABLE, correlation_ratio, group_means
+from scsteer.stats.features import MAX_GENES, STABLE, correlation_ratio
 
 _LEADING = [
     "n_cells",
@@ -70,23 +73,23 @@ def features(
         raise ValueError("Give only one of term, gene and key.")
     target = Target.of(adata, mod)
     fit = Fit.of(target.adata)
-    stored = fit["features"]
+    stored = fit.features
     table = stored[[*_LEADING, *stored.columns.difference(_LEADING, sort=False)]].copy()
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
-    stability = np.asarray(fit["identity"]["stability"], float)
+    stability = np.asarray(fit.identity["stability"], float)
     stable = pd.arrays.BooleanArray(stability >= STABLE, np.isnan(stability))
     table.insert(0, "label", fit.labels)
     table.insert(1, "stable", stable if stable.isna().any() else stable.astype(bool))
     table.insert(2, "stability", stability)
-    if target.adata.n_obs < fit["fit"]["n_cells"] and not fit.gene_tokens and SCORES_KEY in target.adata.obsm:
-        table["n_cells"] = (scores_of(target.adata) != 0).sum(0)
-    if batch_key is None and (fitted_with := fit["params"]["batch_key"]) and target.has_column(fitted_with):
+    if target.adata.n_obs < fit.fit["n_cells"] and not fit.gene_tokens and SCORES_KEY in target.adata.obsm:
+        table["n_cells"] = (fit.scores(target.adata) != 0).sum(0)
+    if batch_key is None and (fitted_with := fit.params["batch_key"]) and target.has_column(fitted_with):
         batch_key = fitted_with
-    _flag_technical(table, target, batch_key)
+    _flag_technical(table, target, fit, batch_key)
     if groupby is not None:
-        table["groups"] = _marked_groups(scores_of(target.adata), target.labels(groupby))
+        table["groups"] = _marked_groups(target, fit, target.labels(groupby))
     if key is not None:
-        table["effect"] = Result.read(target, key, screen=True)["effects"]
+        table["effect"] = Screen.of(target, key).effects
         return table.sort_values(["effect", "n_cells"], ascending=False, kind="stable")
     if term is not None:
         ranking, significant = _by_term(fit, term)
@@ -100,21 +103,21 @@ def features(
     return table.iloc[np.lexsort((-table["n_cells"], -match, ~leading))]
 
 
-def _flag_technical(table: pd.DataFrame, target: Target, batch_key: str | None) -> None:
+def _flag_technical(table: pd.DataFrame, target: Target, fit: Fit, batch_key: str | None) -> None:
     causes = {"depth": "r_depth", "mitochondrial share": "r_mitochondrial"}
     if batch_key is not None:
         batches = target.labels(batch_key)
-        table["r_batch"] = correlation_ratio(scores_of(target.adata), batches.codes, len(batches.categories))
+        sums = activity_by_group(target, fit, batches.codes, {})
+        table["r_batch"] = correlation_ratio(sums["sums"], sums["squares"], batches.value_counts().to_numpy())
         causes[batch_key] = "r_batch"
     follows = table[list(causes.values())].abs().to_numpy() >= _FOLLOWS
     table["technical"] = follows.any(1)
     table["follows"] = [",".join(np.array(list(causes))[row]) for row in follows]
 
 
-def _marked_groups(scores: sparse.csr_array, groups: pd.Categorical) -> list[str]:
-    means, sizes = group_means(scores, groups.codes, len(groups.categories))
-    held = means * sizes[:, None]
-    marked = (means > held.sum(0) / max(sizes.sum(), 1)) & (3 * held >= held.max(0, initial=0))
+def _marked_groups(target: Target, fit: Fit, groups: pd.Categorical) -> list[str]:
+    held, sizes = activity_by_group(target, fit, groups.codes, {})["sums"], groups.value_counts().to_numpy()
+    marked = (held / sizes[:, None] > held.sum(0) / max(sizes.sum(), 1)) & (3 * held >= held.max(0, initial=0))
     strongest_first = np.argsort(-held, axis=0, kind="stable").T
     names = groups.categories.to_numpy(object)
     return [",".join(names[order[row[order]]]) for row, order in zip(marked.T, strongest_first, strict=True)]
@@ -122,20 +125,21 @@ def _marked_groups(scores: sparse.csr_array, groups: pd.Categorical) -> list[str
 
 def _by_term(fit: Fit, text: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Each feature's match, and whether it is significant."""
-    if fit.terms is None:
+    if fit.gene_sets is None:
         raise ValueError(
             "These features have no terms: give them some with ss.tl.annotate_features(adata, gene_sets=...)."
         )
-    terms = fit.terms.take(fit.terms.find(text))
+    terms = fit.gene_sets.take(fit.gene_sets.find(text))
     pvals = np.ones((3, fit.n_features, len(terms)))
-    for kind, plane in zip(("own", "raises", "lowers"), pvals, strict=True):
-        found = over_representation(fit.gene_lists(kind), terms)
+    lists = fit.feature_genes
+    for genes, plane in zip((lists["own"], lists["raises"], lists["lowers"]), pvals, strict=True):
+        found = over_representation(unpadded(genes), terms)
         plane[found["list"], found["term"]] = found["pval"]
     # The small floor lets evidence of one kind still order the features that lack the others.
     match = np.cbrt((0.01 - np.log10(np.maximum(pvals, 1e-300))).prod(0))
-    if fit["loadings"] is not None:
+    if fit.loadings is not None:
         # Lists of genes cannot tell a whole programme from a feature that holds only the last of it.
-        effects = np.maximum(sparse.csr_array(fit["loadings"] @ terms.members.T).toarray() / terms.sizes, 0)
+        effects = np.maximum(sparse.csr_array(fit.loadings @ terms.unweighted.T).toarray() / terms.sizes, 0)
         match *= np.sqrt(0.01 + 0.99 * effects / max(effects.max(), 1e-30))
     best = pvals[:, np.arange(fit.n_features), match.argmax(1)]
     significant = best.max(0) <= _WEAK_MATCH
@@ -146,11 +150,11 @@ def _by_term(fit: Fit, text: str) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def _by_gene(fit: Fit, gene: str) -> tuple[pd.DataFrame, np.ndarray]:
-    (position,) = fit.genes.match([gene])
-    if position < 0:
-        raise unknown("gene (among those that the model covers and the cells express)", gene, fit.genes.symbols)
+    (position,) = fit.background.rows_of(gene, "among those that the model covers and the cells express")
     by_rank = 1 / np.arange(5, 5 + MAX_GENES)
-    own, raises = ((fit["feature_genes"][kind] == position) @ by_rank / by_rank[0] for kind in ("own", "raises"))
+    own, raises = (
+        (genes == position) @ by_rank / by_rank[0] for genes in (fit.feature_genes["own"], fit.feature_genes["raises"])
+    )
     if not own.any() and not raises.any():
         warn(
             f"No feature has {gene!r} among its genes. ss.tl.screen_features(adata, genes=[{gene!r}]) ranks "

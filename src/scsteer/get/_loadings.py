@@ -1,9 +1,10 @@
+import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import Fit
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
 from scsteer.genesets.names import transcription_factors
 
 
@@ -26,19 +27,19 @@ def loadings(adata: Data, *, tf: bool = False, mod: str = "rna") -> pd.DataFrame
     A row for each gene, by symbol, and a column for each feature, by number.
     """
     fit = Fit.of(Target.of(adata, mod).adata)
-    if (values := fit["loadings"]) is None:
+    if (values := fit.loadings) is None:
         raise ValueError(
             "These features were stored without loadings. Measure them with ss.tl.load_features(adata, adata), which "
             "keeps the features and their results."
         )
     table = pd.DataFrame(
-        (values.toarray() if sparse.issparse(values) else values.copy()).T,
-        index=fit.background.index.rename("gene"),
+        (values.copy() if isinstance(values, np.ndarray) else values.toarray()).T,
+        index=pd.Index(fit.background.symbols, name="gene"),
         columns=pd.RangeIndex(fit.n_features, name="feature"),
     )
     if not tf:
         return table
-    if fit.genes.species is None:
+    if fit.background.species is None:
         raise ValueError("Transcription factors are known for human and mouse only. Pick your own with .loc[symbols].")
-    rows = fit.genes.match(transcription_factors(fit.genes.species))
+    rows = fit.background.find(transcription_factors(fit.background.species))
     return table.iloc[sorted(rows[rows >= 0])]

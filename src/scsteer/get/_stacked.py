@@ -5,11 +5,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scsteer._arguments import Compute, Data, whole_number
 from scsteer._docs import shared_parameters
-from scsteer._messages import unknown
-from scsteer.data.results import Result, ranked, scanpy_layout
-from scsteer.data.target import Data, Target, in_memory
-from scsteer.data.terms import stored_genes
+from scsteer.data.target import Target, in_memory
+from scsteer.features.fit import Fit
+from scsteer.get._tables import TESTED
+from scsteer.results.result import SCANPY_PARAMS, Result, scanpy_layout
 from scsteer.stats.sampling import at_most
 
 
@@ -26,7 +27,7 @@ def stacked(
 ) -> AnnData:
     """The edited cells, before and after, as one AnnData on which every scanpy plot shows the steered values.
 
-    The values come from the layers, or from the model where the layers are missing or lack a gene.
+    The values come from the layers, or from the model where the layers are missing, changed or lack a gene.
 
     Parameters
     ----------
@@ -44,35 +45,24 @@ def stacked(
     `sc.pl.rank_genes_groups_dotplot` and its like.
     """
     from scsteer.models.devices import check_memory
-    from scsteer.workflow.arguments import as_list, whole_number
-    from scsteer.workflow.results.layers import StoredLayers
-    from scsteer.workflow.results.redo import resumed
-    from scsteer.workflow.session import Compute
+    from scsteer.results.redo import lazy_runner, values_of
 
     target = Target.of(adata, mod)
-    result = Result.read(target, key)
+    fit = Fit.of(target.adata)
+    result = Result.stored(target, key, fit)
+    result.check(target, every_cell=False)
     if result.is_sweep:
         raise ValueError(f"{key!r} is a sweep, which has many alphas. Run ss.tl.steer_feature at the one to show.")
-    result.check_groups(target)
-    background, columns = result["background"], np.arange(len(result["background"]))
-    if genes is not None:
-        names = list(dict.fromkeys(as_list(genes)))
-        columns = stored_genes(background, None).match(names)
-        columns = np.where(columns >= 0, columns, [_position(background["var_name"], name) for name in names]).astype(
-            int
-        )
-        if (columns < 0).any():
-            raise unknown("gene (among those that were tested)", names[columns.argmin()], background.index)
-    reached = np.flatnonzero(result.edit_sizes(target))
+    background = result.background
+    columns = np.arange(len(background)) if genes is None else background.rows_of(genes, TESTED)
+    reached = np.flatnonzero(result.provenance.sizes(target))
     if not len(reached):
         raise ValueError(f"The edit of {key!r} changed no cell, so there is nothing to show.")
     size = None if max_cells is None else whole_number("max_cells", max_cells)
-    rows = at_most(reached, size, np.random.default_rng(result.params["rng"]))
+    rows = at_most(reached, size, np.random.default_rng(result.edit.rng))
     check_memory(16 * len(rows) * len(columns), f"{len(rows):,} cells twice", "Pass genes=, or a smaller max_cells.")
-    if (layers := StoredLayers.of(target, result, columns)) is not None:
-        values = np.concatenate(layers.values(0, rows))
-    else:
-        values = np.concatenate(resumed(target, result, model, Compute(device)).values(0, rows))[:, columns]
+    runner = lazy_runner(target, fit, result, Compute(model=model, device=device))
+    values = np.concatenate(values_of(target, fit, result, runner, rows, columns))
 
     sides = np.repeat(["baseline", "steered"], len(rows))
     obs = (
@@ -81,14 +71,12 @@ def stacked(
         .assign(steering=pd.Categorical(sides), steering_row=np.tile(rows, 2))
     )
     obs.index = pd.Index(_numbered(obs.index[: len(rows)], rows) * 2, dtype=object) + "-" + sides
-    both = AnnData(values, obs=obs, var=background.iloc[columns].drop(columns=["baseline", "steered"], errors="ignore"))
-    if result["genes"] is not None:
+    both = AnnData(values, obs=obs, var=background.take(columns).to_uns().drop(columns="position"))
+    if result.own is not None:
+        both.var["own"] = result.own[columns]
+    if result.genes is not None:
         _add_ranking(both, result, columns, target)
     return both
-
-
-def _position(values: pd.Series, name: str) -> int:
-    return int(next(iter(np.flatnonzero(values.to_numpy(object) == name)), -1))
 
 
 def _numbered(names: pd.Index, rows: np.ndarray) -> list[str]:
@@ -97,12 +85,11 @@ def _numbered(names: pd.Index, rows: np.ndarray) -> list[str]:
 
 def _add_ranking(both: AnnData, result: Result, columns: np.ndarray, target: Target) -> None:
     """Plots want a ranking of exactly these genes for every category, so each baseline gets the mirror image."""
-    group_key, n_genes = result.params["group_key"], len(result["background"])
-    steered, mirrored = {}, {}
-    for number, group in enumerate(result.conditions["group"]):
-        table = steered[group] = ranked(
-            result.genes.iloc[number * n_genes + columns], both.var_names.to_numpy(object), result.params["method"]
-        )
+    group_key, mirrored = result.test.group_key, {}
+    steered = dict(
+        zip(result.conditions["group"], result.ranked(both.var_names.to_numpy(object), columns), strict=True)
+    )
+    for group, table in steered.items():
         opposite = table[::-1].assign(scores=lambda t: -t["scores"], logfoldchanges=lambda t: -t["logfoldchanges"])
         mirrored["baseline" if group_key is None else f"{group} (baseline)"] = opposite
     column = "steering"
@@ -115,7 +102,7 @@ def _add_ranking(both: AnnData, result: Result, columns: np.ndarray, target: Tar
         order = [name for pair in zip(mirrored, steered, strict=True) for name in pair if name in set(labels)]
         both.obs[column] = pd.Categorical(labels.where(labels.isin(order)), order)
     tables = {name: table for name, table in (steered | mirrored).items() if name in both.obs[column].cat.categories}
-    params = {name: result.params[name] for name in ("method", "use_raw", "layer", "corr_method", "model")}
+    params = SCANPY_PARAMS | {"method": result.test.method, "model": result.edit.model}
     both.uns[result.key] = scanpy_layout(tables) | {
         "params": params | {"groupby": column, "reference": "baseline" if group_key is None else "rest"}
     }

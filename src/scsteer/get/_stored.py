@@ -1,12 +1,16 @@
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import Fit
-from scsteer.data.results import Result, is_result
-from scsteer.data.target import Data, Target, stored
+from scsteer.data.target import Target, stored
+from scsteer.features.fit import Fit
+from scsteer.results.provenance import is_result
+from scsteer.results.result import Result
+from scsteer.results.screen import Screen
 from scsteer.stats.features import STABLE
 
 _PARTS = ["genes", "terms", "controls", "observed"]
@@ -30,7 +34,9 @@ def results(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
         if is_result(entry):
             verb, problem = stored(target.adata, key).get("params", {}).get("verb", ""), ""
             try:
-                Result.read(target, key, screen=verb == "screen_features")
+                result = _read(target, key)
+                if isinstance(result, Result):
+                    entry = {**entry, "observed": result.current_observed(target)}
             except ValueError as error:
                 problem = str(error)
             rows[key] = [verb, *(entry.get(part) is not None for part in _PARTS), problem]
@@ -56,35 +62,41 @@ def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict
     target = Target.of(adata, mod)
     if key is None:
         return _plain(_of_fit(Fit.of(target.adata)))
-    entry = stored(target.adata, key)
-    result = Result.read(target, key, screen=is_result(entry) and entry["params"].get("verb") == "screen_features")
-    # The others are there for scanpy's plots alone.
-    params = {name: value for name, value in result.params.items() if name not in ("groupby", "use_raw", "layer")}
-    params["groupby"] = params.pop("group_key", None)
-    if "gene_sets" in params and result["terms"] is None:
+    result = _read(target, key)
+    if isinstance(result, Screen):
+        return _plain(result.params) | {"groupby": None}
+    params = result.params
+    params["groupby"] = params.pop("group_key")
+    if result.terms is None:
         params["gene_sets"] = None
-    found = _plain(params)
-    if "observed" in result.entry:
-        found["observed"] = _plain(result["observed"]["params"])
-    return found
+    observed = result.current_observed(target)
+    return _plain(params) | ({} if observed is None else {"observed": _plain(observed["params"])})
+
+
+def _read(target: Target, key: str) -> Result | Screen:
+    entry = target.adata.uns.get(key)
+    return Screen.of(target, key) if is_result(entry) and "effects" in entry else Result.of(target, key)
 
 
 def _of_fit(fit: Fit) -> dict[str, Any]:
-    model, sae, stability = fit["model"], fit["sae"], fit["identity"]["stability"]
+    model, sae, stability = fit.model, fit.sae, fit.identity["stability"]
     return {
         "model": model["name"],
-        **{name: model[name] for name in ("block", "output", "gene_tokens", "fingerprint")},
+        "block": model["block"],
+        "output": model["output"],
+        "gene_tokens": model["gene_tokens"],
+        "fingerprint": model["fingerprint"],
         "width": sae["decoder"].shape[1],
         "n_features": fit.n_features,
         "n_stable": int((stability >= STABLE).sum()) if np.isfinite(stability).all() else None,
         "k": sae["k"],
         "n_genes": len(fit.background),
-        **fit["params"],
-        "gene_sets": None if fit.terms is None else fit["params"]["gene_sets"],
-        **fit["fit"],
-        "version": fit["version"],
+        **fit.params,
+        "gene_sets": None if fit.gene_sets is None else fit.params["gene_sets"],
+        **fit.fit,
+        "version": fit.version,
     }
 
 
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: np.asarray(value).tolist() for name, value in values.items()}

@@ -3,12 +3,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scsteer._arguments import Data
+from scsteer._constants import NEUTRAL
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import Fit
-from scsteer.data.results import Result
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
 from scsteer.get._tables import terms
-from scsteer.stats.sweep import NEUTRAL, USABLE_DISTANCE, mirrored_terms, usable_range
+from scsteer.results.result import Result
+from scsteer.stats.sweep import USABLE_DISTANCE, mirrored_terms, usable_range
 
 
 @shared_parameters
@@ -22,7 +24,8 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     Returns
     -------
     Always `model`, `block`, `output`, `features` and their `labels`, `alphas`, `mode`, `method`, `n_cells` chosen and
-    `n_reached`, and `controls`, which says "uncontrolled" where there are none.
+    `n_reached`, `n_untested` for lack of a group or a sample, and `controls`,
+    which says "uncontrolled" where there are none.
 
     One edit adds `n_up` and `n_down` genes, `distance` (how many times as far from real cells the steered ones end) and
     `usable`. A sweep adds `term`, `behaviour`, `pval_control`, `symmetry` (1 where opposite edits have exactly opposite
@@ -31,43 +34,52 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     :func:`~scsteer.tl.compare_observed` adds `observed_correlation`.
     """
     target = Target.of(adata, mod)
-    result = Result.read(target, key)
-    params, controls = result.params, result["controls"]
-    groups = result["reach"].groupby("group", sort=False, observed=True)[["n_cells", "n_reached"]].max()
-    facts = {
-        name: np.asarray(params[name]).tolist() for name in ("model", "block", "output", "features", "mode", "method")
+    result = Result.of(target, key)
+    edit, controls = result.edit, result.controls
+    assert result.reach is not None and result.untested is not None
+    groups = result.reach.groupby("group", sort=False, observed=True)[["n_cells", "n_reached"]].max()
+    facts: dict[str, Any] = {
+        "model": edit.model,
+        "block": int(edit.block),
+        "output": edit.output,
+        "features": edit.features.tolist(),
+        "mode": edit.mode,
+        "method": result.test.method,
+        "labels": Fit.of(target.adata).labels[edit.features].tolist(),
+        "n_cells": int(groups["n_cells"].sum() + result.untested[0]),
+        "n_reached": int(groups["n_reached"].sum() + result.untested[1]),
+        "n_untested": int(result.untested[0]),
     }
-    facts["labels"] = Fit.of(target.adata).labels[params["features"]].tolist()
-    facts |= {"n_cells": int(groups["n_cells"].sum()), "n_reached": int(groups["n_reached"].sum())}
     facts["controls"] = "uncontrolled"
     if controls is not None:
         facts["controls"] = f"{controls['effects'].shape[1] - 1} random directions on {controls['n_cells']} cells"
-    if params.get("cells_sampled"):
+    if result.cells_sampled:
         facts["note"] = "the test ran on a sample of the cells, since there are no layers"
 
-    if result.is_sweep:
-        groups = groups.join(result["verdicts"].set_index("group"))
-        facts |= _of_sweep(result, groups, None if result["terms"] is None else terms(adata, key, mod=mod))
+    if result.verdicts is not None:
+        groups = groups.join(result.verdicts.set_index("group"))
+        facts |= _of_sweep(result, groups, None if result.terms is None else terms(adata, key, mod=mod))
     else:
-        distance = float(result["distances"][0])
-        facts |= {"alphas": params["alphas"][0].tolist(), "distance": distance, "usable": distance <= USABLE_DISTANCE}
-        if result["genes"] is not None:
+        distance = float(result.distances[0])
+        facts |= {"alphas": edit.alphas[0].tolist(), "distance": distance, "usable": distance <= USABLE_DISTANCE}
+        if result.genes is not None:
             signs = np.sign(result.by_condition("effect")) * result.by_condition("significant")
             groups = groups.join(
                 pd.DataFrame({"n_up": (signs > 0).sum(1), "n_down": (signs < 0).sum(1)}, result.conditions["group"])
             )
             facts |= {"n_up": int((signs > 0).any(0).sum()), "n_down": int((signs < 0).any(0).sum())}
-    if params["group_key"] is not None:
+    if result.test.group_key is not None:
         facts |= {"groups": groups, "group_similarity": _group_similarity(result)}
-    if "towards" in result.entry:
-        facts |= {name: np.asarray(value).tolist() for name, value in sorted(result["towards"].items())}
-    if "observed" in result.entry:
-        facts["observed_correlation"] = dict(result["observed"]["groups"][["group", "correlation"]].to_numpy())
+    if result.towards is not None:
+        facts |= {name: np.asarray(value).tolist() for name, value in sorted(result.towards.items())}
+    if (observed := result.current_observed(target)) is not None:
+        facts["observed_correlation"] = dict(observed["groups"][["group", "correlation"]].to_numpy())
     return facts
 
 
 def _of_sweep(result: Result, groups: pd.DataFrame, enriched: pd.DataFrame | None) -> dict[str, Any]:
-    alphas, neutral = result.params["alphas"][:, 0], NEUTRAL[result.params["mode"]]
+    assert result.programme is not None
+    alphas, neutral = result.edit.alphas[:, 0], NEUTRAL[result.edit.mode]
     # The whole gets the verdict of most cells, and the p-value of the largest group that has it.
     groups = groups.dropna(subset="behaviour").sort_values("n_reached", ascending=False, kind="stable")
     cells = groups.groupby("behaviour", observed=True)["n_reached"].sum()
@@ -79,13 +91,13 @@ def _of_sweep(result: Result, groups: pd.DataFrame, enriched: pd.DataFrame | Non
         "pval_control": float(groups.loc[groups["behaviour"] == cells.idxmax(), "pval_control"].iloc[0]),
         "symmetry": float(groups["symmetry"].mean()),
         "mirrored_terms": None if enriched is None else mirrored_terms(enriched, alphas, neutral),
-        "distances": result["distances"].tolist(),
-        "usable_alphas": usable_range(alphas, result["distances"] <= USABLE_DISTANCE, neutral).tolist(),
+        "distances": result.distances.tolist(),
+        "usable_alphas": usable_range(alphas, result.distances <= USABLE_DISTANCE, neutral).tolist(),
     }
 
 
 def _group_similarity(result: Result) -> float:
-    if result["genes"] is None:
+    if result.genes is None:
         return float("nan")
     effects, pairs = result.by_condition("effect"), []
     for rows in result.conditions.groupby("edit").indices.values():

@@ -1,24 +1,32 @@
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
 from scsteer._messages import unknown
-from scsteer.data.results import Result
-from scsteer.data.target import Data, Target
-from scsteer.data.terms import stored_genes
+from scsteer.data.target import Target
+from scsteer.results.result import Result
+from scsteer.stats.differential import control_pvalues
 
+TESTED = "among those that were tested"
 _TERM_COLUMNS = ["overlap", "size", "score", "pval", "pval_adj", "pval_other", "pval_control", "genes"]
 
 
 @shared_parameters
-def genes(adata: Data, key: str = "steered", *, mod: str = "rna") -> pd.DataFrame:
+def genes(
+    adata: Data, key: str = "steered", *, genes: str | Sequence[str] | None = None, mod: str = "rna"
+) -> pd.DataFrame:
     """A result's genes, by falling effect within each alpha and group.
 
     Parameters
     ----------
-    {adata, key, mod}
+    {adata, key}
+    genes
+        Keep only these, by symbol, alias or id.
+    {mod}
 
     Returns
     -------
@@ -27,14 +35,15 @@ def genes(adata: Data, key: str = "steered", *, mod: str = "rna") -> pd.DataFram
     apply `alpha`, `group`, `logfoldchange`, `sample_agreement`, `pval_control`, and `own` for the genes whose tokens
     are the feature's own.
     """
-    result = Result.read(Target.of(adata, mod), key)
-    effects, background = result.by_condition("effect"), result["background"]
-    order = np.argsort(-effects, axis=1, kind="stable")
-    conditions = np.repeat(np.arange(len(effects)), len(background))
-    table = result.genes.iloc[conditions * len(background) + order.ravel()].reset_index(drop=True)
-    table["gene"] = background.index.to_numpy(object)[order.ravel()]
-    if "own" in background:
-        table["own"] = background["own"].to_numpy()[order.ravel()]
+    result = Result.of(Target.of(adata, mod), key)
+    effects, background = result.by_condition("effect"), result.background
+    rows = np.arange(len(background)) if genes is None else background.rows_of(genes, TESTED)
+    order = rows[np.argsort(-effects[:, rows], axis=1, kind="stable")].ravel()
+    conditions = np.repeat(np.arange(len(effects)), len(rows))
+    table = result.gene_table.iloc[conditions * len(background) + order].reset_index(drop=True)
+    table["gene"] = background.symbols[order]
+    if result.own is not None:
+        table["own"] = result.own[order]
     return result.labelled(table, conditions)
 
 
@@ -55,10 +64,10 @@ def terms(adata: Data, key: str = "steered", *, distinct: bool = False, mod: str
     `pval` and Benjamini–Hochberg's `pval_adj`; `theme`, the best term that rests on mostly the same genes; and where
     they apply `alpha`, `group`, `pval_control`, and `pval_other`, the p-value without the feature's own genes.
     """
-    result = Result.read(Target.of(adata, mod), key)
-    table, sets = result["terms"], result.gene_sets
+    result = Result.of(Target.of(adata, mod), key)
+    table, sets = result.terms, result.gene_sets
     if table is None or sets is None:
-        first = "" if result["genes"] is not None else f"ss.tl.rank_genes(adata, {key!r}) and "
+        first = "" if result.genes is not None else f"ss.tl.rank_genes(adata, {key!r}) and "
         raise ValueError(f"The result {key!r} has no terms: run {first}ss.tl.enrich(adata, {key!r}, gene_sets=...).")
     if distinct:
         table = table[(table["theme"] == table["term"]) & (table["pval_adj"] < 0.05)]
@@ -90,26 +99,22 @@ def controls(
 
     Returns
     -------
-    `effect` and whether it is the `real` one, with `alpha` and `group` where they apply.
+    `effect`, whether it is the `real` one, and the `pval_control` that follows, with
+    `alpha` and `group` where they apply.
     """
-    result = Result.read(Target.of(adata, mod), key)
-    if result["controls"] is None:
+    result = Result.of(Target.of(adata, mod), key)
+    if result.controls is None:
         raise ValueError(f"The result {key!r} is uncontrolled: run ss.tl.test_specificity(adata, {key!r}).")
-    effects, background = result["controls"]["effects"], result["background"]
+    effects = result.controls["effects"]
     if gene is not None and term is None:
-        (column,) = stored_genes(background, None).match([gene])
-        if column < 0:
-            raise unknown("gene", gene, background.index)
-        values = effects[:, :, column]
+        values = effects[:, :, result.background.rows_of(gene, TESTED)[0]]
     elif term is not None and gene is None:
-        sets = result.programme if result.is_sweep and term == result.programme.names[0] else result.gene_sets
-        if sets is None:
-            raise ValueError(f"The result {key!r} has no terms: run ss.tl.enrich(adata, {key!r}, gene_sets=...).")
-        values = effects[:, :, sets.genes_of(sets.find_one(term))].mean(2)
+        values = effects[:, :, result.term_genes(term)[1]].mean(2)
     else:
         raise ValueError("Give either gene or term.")
     table = pd.DataFrame({"effect": values.ravel(), "real": np.tile(np.arange(values.shape[1]) == 0, len(values))})
-    return result.labelled(table, np.repeat(result["controls"]["conditions"], values.shape[1]))
+    table["pval_control"] = np.repeat(control_pvalues(values.T), values.shape[1])
+    return result.labelled(table, np.repeat(result.controls["conditions"], values.shape[1]))
 
 
 @shared_parameters
@@ -129,12 +134,13 @@ def observed(
         sequencing the edited cells to their own depth would show, which is on the scale of `observed`.
     {mod}
     """
-    result = Result.read(Target.of(adata, mod), key)
-    if "observed" not in result.entry:
+    target = Target.of(adata, mod)
+    if (compared := Result.of(target, key).current_observed(target)) is None:
         raise ValueError(
-            f"The result {key!r} has not been compared with a measured contrast: run ss.tl.compare_observed first."
+            f"The result {key!r} has not been compared with a measured contrast, or its labels have changed since: run "
+            "ss.tl.compare_observed first."
         )
     if table not in ("genes", "groups", "activity"):
         raise unknown("table", table, ("genes", "groups", "activity"))
-    found = result["observed"][table]
+    found = compared[table]
     return found.astype(dict.fromkeys(found.select_dtypes("category"), str))

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from time import perf_counter
 from typing import TypeVar
 
 import torch
@@ -68,22 +67,11 @@ def _control_group_limits() -> Iterator[int]:
                     yield int(limit)
 
 
-def flops_per_second(device: torch.device) -> float:
-    """Roughly what a transformer achieves here: a quarter of the rate of a large matrix product."""
-    size, dtype = (4096, torch.float16) if device.type == "cuda" else (768, torch.float32)
-    matrix = torch.full((size, size), 1 / size, dtype=dtype, device=device)
-    seconds = []
-    for _ in range(3):
-        start = perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        seconds.append(perf_counter() - start)
-    return size**3 / 2 / min(seconds)
-
-
 class Batcher:
     """Runs work on slices of cells: as many as memory allows, and fewer from the first time that it runs out."""
 
     def __init__(self, model: Backbone, device: torch.device, size: int | None = None) -> None:
+        self.device = device
         self.size = size or max(1, min(model.batch_size, free_memory(device) // 4 // model.cell_bytes()))
 
     def map(self, work: Callable[[slice], T], n_cells: int) -> Iterator[T]:

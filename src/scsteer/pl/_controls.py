@@ -3,10 +3,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from scsteer import get
-from scsteer.data.target import Data
+from scsteer._arguments import Data
 from scsteer.pl._canvas import GREY, SMALL, UP, Canvas, plain, plot_parameters
 from scsteer.pl._view import View, rows_of
-from scsteer.stats.differential import control_pvalues
 
 
 @plot_parameters
@@ -64,7 +63,7 @@ def controls(
     ax.set_ylim(0, 1.25 * np.max(counts))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(loc="upper center", ncols=2, frameon=False, fontsize=SMALL, borderaxespad=0)
-    ax.set_title(plain(f"{gene or term}: control p = {control_pvalues(values):.2g}", 46, None))
+    ax.set_title(plain(f"{gene or term}: control p = {effects['pval_control'].iloc[0]:.2g}", 46, None))
     ax.set(xlabel="Effect" if term is None else "Mean effect on the term's genes", ylabel="Directions")
     note = f"{view.summary['controls']}. The p-value counts those beyond either line."
     note += " It flatters this edit, since what is shown was picked for leading the result." * picked

@@ -4,8 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from scsteer import get
-from scsteer._messages import unknown
-from scsteer.data.target import Data
+from scsteer._arguments import Data
 from scsteer.pl._canvas import DOWN, INK, UP, USABLE, Canvas, Panels, name_points, plot_parameters, say
 from scsteer.pl._view import View, rows_of, strongest
 
@@ -41,12 +40,9 @@ def dose_response(
     if not view.is_sweep:
         raise ValueError(f"{key!r} has one alpha, and a dose-response needs many: run ss.tl.sweep first.")
     probe, group = view.alpha(), view.group(group)
-    of_genes = rows_of(view.genes, group=group)
     if genes is None:
-        genes = pd.concat(strongest(rows_of(of_genes, alpha=probe), 5))["gene"].tolist()
-    genes = [genes] if isinstance(genes, str) else list(genes)
-    for gene in set(genes) - set(of_genes["gene"]):
-        raise unknown("gene (among those that were tested)", gene, of_genes["gene"].unique())
+        genes = pd.concat(strongest(rows_of(view.genes, group=group, alpha=probe), 5))["gene"].tolist()
+    of_genes = rows_of(get.genes(adata, key, genes=genes, mod=mod), group=group)
     if terms is None:
         terms = [view.summary["term"]]
         if view.terms is not None:
@@ -58,7 +54,7 @@ def dose_response(
     left, right = canvas.axes
     left.set(title="Genes", ylabel="Effect (steered − unsteered)")
     right.set(title="Terms", ylabel="Mean effect on the term's genes")
-    _curves(left, of_genes[of_genes["gene"].isin(genes)], "gene", view)
+    _curves(left, of_genes, "gene", view)
     _curves(right, of_terms, "term", view)
     verdict = view.summary["behaviour"] if group is None else view.summary["groups"].loc[group, "behaviour"]
     usable = (

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from scsteer import get
-from scsteer.data.target import Data
+from scsteer._arguments import Data
 from scsteer.pl._canvas import PALE_DOWN, SMALL, UP, Canvas, plot_parameters
 from scsteer.pl._scatter import dot_size, scatter_cells
 from scsteer.pl._view import View

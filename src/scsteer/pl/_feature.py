@@ -3,7 +3,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from scsteer import get
-from scsteer.data.target import Data
+from scsteer._arguments import Data, whole_number
 from scsteer.pl._canvas import (
     DOWN,
     GREY,
@@ -20,7 +20,6 @@ from scsteer.pl._canvas import (
 )
 from scsteer.pl._scatter import scatter_cells
 from scsteer.pl._view import feature_name, model_name, rows_of
-from scsteer.workflow.arguments import whole_number
 
 _GROUPS = 12
 _ACTIVATION = LinearSegmentedColormap.from_list("activation", [GREY, "#56B4E9", DOWN, "#00264D"])

@@ -4,11 +4,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from scsteer import get
+from scsteer._arguments import Data, whole_number
 from scsteer._messages import unknown
-from scsteer.data.target import Data
 from scsteer.pl._canvas import DOWN, GREY, PALE_DOWN, SMALL, UP, Canvas, Panels, plain, plot_parameters, say
 from scsteer.pl._view import feature_name, model_name
-from scsteer.workflow.arguments import whole_number
 
 # networkx's layout is quick below 500 nodes, and more than that could not be told apart anyway.
 _MAX_NODES, _NUMBERED = 400, 40
@@ -69,7 +68,7 @@ def _component(ax: Axes, features: pd.DataFrame, edges: pd.DataFrame, *, alone: 
     places = pd.DataFrame(layout, index=["x", "y"]).T
     lines = [(layout[source], layout[target]) for source, target in graph.edges]
     ax.add_collection(LineCollection(lines, colors=GREY, linewidths=0.5, zorder=1, rasterized=len(lines) > 2000))
-    numbered = len(graph) <= (_NUMBERED if alone else 12)
+    numbered = len(graph) <= (_NUMBERED if alone else 5)
     size = 70 * len(str(max(graph))) + 40 if numbered else max(6, 40 - len(graph) // 4)
     ax.scatter(places["x"], places["y"], size, PALE_DOWN if numbered else DOWN, linewidths=0, zorder=2)
     for number, (x, y) in layout.items() if numbered else ():

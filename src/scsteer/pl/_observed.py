@@ -1,12 +1,11 @@
 from matplotlib.axes import Axes
 
 from scsteer import get
+from scsteer._arguments import Data, whole_number
+from scsteer._constants import UNGROUPED
 from scsteer._messages import unknown
-from scsteer.data.results import UNGROUPED
-from scsteer.data.target import Data
 from scsteer.pl._canvas import DOWN, INK, Canvas, Panels, name_points, plain, plot_parameters
 from scsteer.pl._view import View, rows_of
-from scsteer.workflow.arguments import whole_number
 
 _COLUMNS = 4
 

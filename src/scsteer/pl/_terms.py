@@ -2,11 +2,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from scsteer import get
-from scsteer.data.target import Data
+from scsteer._arguments import Data, whole_number
+from scsteer._constants import SIGNIFICANCE
 from scsteer.pl._canvas import DOWN, INK, SMALL, UP, Canvas, Panels, bars, minus_log10, plot_parameters, say
 from scsteer.pl._view import SPECIFIC, View, rows_of
-from scsteer.stats.differential import SIGNIFICANCE
-from scsteer.workflow.arguments import whole_number
 
 
 @plot_parameters

@@ -3,7 +3,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from scsteer import get
-from scsteer.data.target import Data
+from scsteer._arguments import Data
 from scsteer.pl._canvas import DOWN, GREY, INK, SMALL, UP, Canvas, Panels, bars, plot_parameters
 from scsteer.pl._view import View, feature_name
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from scsteer import get
+from scsteer._arguments import Data
+from scsteer._constants import NEUTRAL
 from scsteer._messages import unknown
-from scsteer.data.target import Data
-from scsteer.stats.sweep import NEUTRAL
 
 SPECIFIC = 0.05
 """The control p at which an effect is said to beat the random directions."""

@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from scsteer._arguments import Data, whole_number
 from scsteer._messages import unknown
-from scsteer.data.target import Data
 from scsteer.pl._canvas import DOWN, GREY, INK, PALE_DOWN, PALE_UP, UP, Canvas, name_points, plot_parameters
 from scsteer.pl._view import SPECIFIC, View, rows_of, strongest
-from scsteer.workflow.arguments import whole_number
 
 
 @plot_parameters

@@ -15,6 +15,7 @@ _BROAD_AXES, _MODULES = (10, 12, 14, 16, 18, 20), (20, 24, 26, 28, 30, 32)
 _SHARE_OF_CELLS = 0.7
 _SAME_AXIS, _SAME_SPARSE, _DUPLICATE = 0.75, 0.65, 0.83
 _BROAD_RIDGE, _HEAVY_RIDGE, _FINE_RIDGE = 0.01, 0.6, 0.1
+_NESTED_POWER = 10
 _DOUBTFUL, _RARE = 0.65, 0.1
 _COMPARED = 96
 
@@ -53,11 +54,14 @@ def learn_consensus(
         features = Candidates.joined([features, _spare(whole_runs[0], features, hidden, n_spare)])
 
     runs = [Candidates.joined(kinds) for kinds in zip(broad_runs, module_runs, sparse_runs, strict=True)]
-    stability = _agreement(features, runs, hidden) * _reliability(features, replicates)
+    n_firing = (features.activations(hidden) != 0).sum(0)
+    # The runs share cells, so they agree even on a feature of one. This is the chance that two halves both have it.
+    in_both_halves = (1 - 0.5 ** (n_firing - 1)).clamp_min(0)
+    stability = _agreement(features, runs, hidden) * _reliability(features, replicates) * in_both_halves
     best = stability.argsort(descending=True, stable=True)[:n_features]
     if n_features is None:
         # An unstable feature of few cells may be a state too rare to test. One of many cells is noise.
-        wanted = (stability >= _DOUBTFUL) | ((features.activations(hidden) != 0).float().mean(0) <= _RARE)
+        wanted = (stability >= _DOUBTFUL) | (n_firing <= _RARE * n_cells)
         best = best[wanted[best]] if wanted.any() else best[:1]
     return Dictionary(_with_decoder(features.take(best), hidden, best < n_broad, stability[best], k), stability[best])
 
@@ -121,13 +125,15 @@ def _reliability(features: Candidates, replicates: Replicates) -> Tensor:
 def _with_decoder(features: Candidates, hidden: Tensor, broad: Tensor, stability: Tensor, k: int | None) -> SAE:
     """A regression of the hidden states on all the activations, so that what features share is counted once.
 
-    Broad features take what is shared, since a heavy ridge holds the fine ones back. Those are then fitted again, to
-    what is left.
+    A fine feature that fires within a broad one's cells is held back by a heavy ridge, so the broad one takes what they
+    share. The fine ones are then fitted again, to what is left.
     """
     activations = features.activations(hidden)
     units, lengths = standardised(activations), (activations - activations.mean(0)).norm(dim=0)
     left, doubt = hidden - hidden.mean(0), (1 - stability).square()
-    decoder = _ridge_regression(units, left, torch.where(broad, _BROAD_RIDGE, _HEAVY_RIDGE) + doubt)
+    within = activations.T @ (activations[:, broad] != 0).float() / activations.sum(0).clamp_min(1e-12)[:, None]
+    held_back = _FINE_RIDGE + _HEAVY_RIDGE * torch.from_numpy(within.numpy().max(1, initial=0)) ** _NESTED_POWER
+    decoder = _ridge_regression(units, left, torch.where(broad, _BROAD_RIDGE, held_back) + doubt)
     left -= units[:, broad] @ decoder[broad]
     decoder[~broad] = _ridge_regression(units[:, ~broad], left, _FINE_RIDGE + doubt[~broad])
     decoder /= lengths.clamp_min(1e-12)[:, None]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
+from scsteer._constants import SIGNIFICANCE
 from scsteer._messages import require
 
-SIGNIFICANCE = 0.05
 # One count in a million, so that a gene that is all but absent has no huge fold change.
 _PSEUDOCOUNT = 0.01
 

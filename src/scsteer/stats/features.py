@@ -16,7 +16,7 @@ STABLE = 0.75
 _FEWEST_OWN, _MOST_OWN, _WEAKEST_OWN = 10, 50, 0.1
 
 
-def correlations(left: sparse.csr_array, right: sparse.csr_array | np.ndarray) -> np.ndarray:
+def correlations(left: sparse.csr_array | np.ndarray, right: sparse.csr_array | np.ndarray) -> np.ndarray:
     """Pearson's r between the columns of two matrices of the same cells; 0 for a constant column."""
     n = left.shape[0]
     left, right = left.astype(np.float64), right.astype(np.float64)
@@ -54,28 +54,32 @@ def own_genes(correlations: np.ndarray, loadings: np.ndarray) -> list[np.ndarray
     return [strongest_genes(row, size) for row, size in zip(scores, sizes, strict=True)]
 
 
-def identity(genes: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
-    """Each feature's `label` and `signature` from its genes, best first, with nothing measured yet."""
+def labels_of(genes: Sequence[Sequence[str]]) -> np.ndarray:
+    """Each feature's leading genes. Two that have the same are told apart by a further gene, or by a number."""
     labels: dict[str, None] = {}
-    signature = np.full((len(genes), SIGNATURE_GENES), "", object)
     for feature, names in enumerate(genes):
         choices = [" ".join(names[:count]) for count in range(LABEL_GENES, LABEL_GENES + 3)]
-        # Told apart by a further gene, or failing that by its number.
         choices.append(f"{choices[0] or 'no genes'} ({feature})")
         labels[next(label for label in choices if label and label not in labels)] = None
-        signature[feature, : len(names)] = names[:SIGNATURE_GENES]
-    unmeasured = {name: np.full(len(genes), np.nan, np.float32) for name in ("stability", "coherence")}
-    return {"label": np.array(list(labels), object), "signature": signature} | unmeasured
+    return np.array(list(labels), object)
 
 
-def coherence(activations: sparse.csr_array, expression: sparse.csr_array, lists: Sequence[np.ndarray]) -> np.ndarray:
+def signatures_of(genes: Sequence[Sequence[str]]) -> np.ndarray:
+    """Each feature's first genes, as a row filled up with empty text."""
+    signatures = np.full((len(genes), SIGNATURE_GENES), "", object)
+    for row, names in zip(signatures, genes, strict=True):
+        row[: len(names)] = names[:SIGNATURE_GENES]
+    return signatures
+
+
+def coherence(activations: np.ndarray, expression: sparse.csr_array, lists: Sequence[np.ndarray]) -> np.ndarray:
     """Each feature's correlation with its genes' score, times Cronbach's alpha of that score.
 
     A feature is computed from its genes, so it follows them even in noise. But there alpha is 0.
     """
     columns, found = sparse.csc_array(expression), np.zeros(len(lists), np.float32)
-    for feature, (genes, activation) in enumerate(zip(lists, sparse.csc_array(activations).T, strict=True)):
-        values, activation = columns[:, genes].toarray(), activation.toarray()
+    for feature, (genes, activation) in enumerate(zip(lists, activations.T, strict=True)):
+        values = columns[:, genes].toarray()
         spreads = values.std(0)
         n_varying, score = (spreads > 0).sum(), values @ (1 / np.maximum(spreads, 1e-6))
         if n_varying > 1 and score.std() > 0 and activation.std() > 0:
@@ -119,18 +123,22 @@ def representatives(components: np.ndarray, n_terms: np.ndarray, pvals: np.ndarr
     return np.isin(np.arange(len(components)), order[first])
 
 
-def group_means(activations: sparse.csr_array, codes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's mean of each column, and its number of cells. A cell with code -1 is in no group."""
+def group_sums(values: sparse.csr_array | np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """Each group's sum of each column. A cell with code -1 is in no group."""
     cells = np.flatnonzero(codes >= 0)
-    members = sparse.csr_array((np.ones(len(cells)), (codes[cells], cells)), shape=(n_groups, len(codes)))
-    sizes = np.bincount(codes[cells], minlength=n_groups)
-    return (members @ activations).toarray() / np.maximum(sizes, 1)[:, None], sizes
+    sums = sparse.csr_array((np.ones(len(cells)), (codes[cells], cells)), shape=(n_groups, len(codes))) @ values
+    return sums.toarray() if sparse.issparse(sums) else sums
 
 
-def correlation_ratio(activations: sparse.csr_array, codes: np.ndarray, n_groups: int) -> np.ndarray:
-    """The square root of the share of each column's variance that lies between groups."""
-    means, sizes = group_means(activations, codes, n_groups)
-    squares, _ = group_means(activations * activations, codes, n_groups)
-    weights = sizes / max(sizes.sum(), 1)
+def group_totals(activations: sparse.csr_array | np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """Each group's sums of the activations, of their squares, and of the cells where they are not 0."""
+    quantities = (activations, activations * activations, (activations != 0).astype(np.float32))
+    return np.array([group_sums(values, codes, n_groups) for values in quantities])
+
+
+def correlation_ratio(sums: np.ndarray, squares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The square root of the share of each column's variance that lies between groups, from their sums."""
+    means, weights = sums / np.maximum(sizes, 1)[:, None], sizes / max(sizes.sum(), 1)
     overall = weights @ means
-    return np.sqrt(weights @ (means - overall) ** 2 / np.maximum(weights @ squares - overall**2, 1e-30))
+    variance = squares.sum(0, dtype=np.float64) / max(sizes.sum(), 1) - overall**2
+    return np.sqrt(weights @ (means - overall) ** 2 / np.maximum(variance, 1e-30))

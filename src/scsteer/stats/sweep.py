@@ -3,10 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from scsteer.stats.differential import SIGNIFICANCE
+from scsteer._constants import SIGNIFICANCE
 
-NEUTRAL = {"scale": 1.0, "add": 0.0, "set": 0.0}
-"""Each mode's alpha that changes nothing. `"set"` has none; 0 parts its raising from its lowering."""
 USABLE_DISTANCE = 2.0
 """How many times as far from real cells the steered cells may be as they were before."""
 
@@ -52,3 +50,8 @@ def usable_range(alphas: np.ndarray, usable: np.ndarray, neutral: float) -> np.n
     lowest = alphas[~usable & (alphas <= neutral)].max(initial=-np.inf)
     highest = alphas[~usable & (alphas >= neutral)].min(initial=np.inf)
     return alphas[usable & (alphas > lowest) & (alphas < highest)]
+
+
+def distance_from_probe(alphas: np.ndarray, neutral: float) -> np.ndarray:
+    """A sweep's controls run at the alpha nearest to one step above neutral."""
+    return np.where(alphas == neutral, np.inf, np.abs(alphas - neutral - 1))

@@ -1,15 +1,16 @@
 import numpy as np
 
+from scsteer._arguments import Data, whole_number
 from scsteer._docs import shared_parameters
 from scsteer._messages import logger
-from scsteer.data.cells import Chunk
-from scsteer.data.fit import Fit
-from scsteer.data.target import Data, Target
+from scsteer.data.counts import find_counts
+from scsteer.data.genes import read_genes
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.weights import resume
 from scsteer.models.checks import PROMISES, broken_promises, undeclared
 from scsteer.models.registry import as_backbone
-from scsteer.workflow.arguments import whole_number
-from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.weights import restore_model
+from scsteer.runner import Chunk, Runner
 
 _CANDIDATES = 256
 
@@ -51,34 +52,34 @@ def check_model(
     """
     n_cells, target = whole_number("n_cells", n_cells, least=2), Target.of(adata, mod)
     if model is None or (isinstance(model, str) and model == "local"):
-        backbone = restore_model(Fit.of(target.adata)["model"], model).cut(block)
-        inputs = Inputs.as_fitted(target, layer, gene_symbols)
+        fitted = resume(target, Fit.of(target.adata), layer, gene_symbols, {"model": model, "device": device})
+        backbone, counts, genes = fitted.model.cut(block), fitted.counts, fitted.genes
     else:
         backbone = as_backbone(model).cut(block)
-        own_layer = backbone.layer if backbone.layer in target.adata.layers else None
-        inputs = Inputs.of(target, layer or own_layer, gene_symbols)
+        counts = find_counts(target.adata, layer or (backbone.layer if backbone.layer in target.adata.layers else None))
+        genes = read_genes(counts.var, gene_symbols)
     if fault := undeclared(backbone):
         raise ValueError(f"{type(backbone).__name__} is not a whole Backbone: {fault}.")
 
-    session = Session(inputs, backbone, None, Compute(device))
-    cells = _of_all_depths(session, n_cells)
-    if broken := broken_promises(session.model, cells.batch(session.machine.device)):
+    runner = Runner.of(target, counts, genes, backbone, {"device": device})
+    cells = _of_all_depths(runner, n_cells)
+    if broken := broken_promises(runner.model, cells.batch(runner.device)):
         lines = "".join(f"\n- {promise}: {fault}." for promise, fault in broken.items())
         raise ValueError(f"{backbone.name} breaks {len(broken)} of a Backbone's promises:{lines}")
-    n_matched = int((session.cells.columns >= 0).sum())
+    n_matched = len(runner.modelled)
     logger.info("%s passes: %s.", backbone.name, ", ".join(PROMISES))
     logger.info("%d of its %d genes are in the data.", n_matched, len(backbone.genes))
 
 
-def _of_all_depths(session: Session, n_cells: int) -> Chunk:
+def _of_all_depths(runner: Runner, n_cells: int) -> Chunk:
     """Cells from the shallowest to the deepest, so that a model that pads has to."""
-    cells = session.cells.read(_spread(session.target.adata.n_obs, max(_CANDIDATES, n_cells)))
+    cells = runner.read(_spread(runner.target.adata.n_obs, max(_CANDIDATES, n_cells)))
     by_depth = np.argsort(cells.n_detected, kind="stable")
     by_depth = by_depth[cells.n_detected[by_depth] > 0]
     if len(by_depth) < 2:
         raise ValueError(
-            f"Fewer than two cells have counts for the genes of {session.model.name}, such as "
-            f"{session.model.genes[0]!r}. Check its `genes`, the species and gene_symbols=."
+            f"Fewer than two cells have counts for the genes of {runner.model.name}, such as "
+            f"{runner.model.genes[0]!r}. Check its `genes`, the species and gene_symbols=."
         )
     return cells.take(by_depth[_spread(len(by_depth), n_cells)])
 

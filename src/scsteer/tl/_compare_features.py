@@ -1,14 +1,14 @@
 import numpy as np
 import pandas as pd
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import Fit, scores_of
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.activity import cell_activations
+from scsteer.features.fit import Fit
 from scsteer.stats.features import correlations, similarity
-from scsteer.stats.sampling import at_most
 
 _RECURS_BY_CELLS, _RECURS_BY_GENES = 0.7, 0.5
-_CELLS = 20_000
 
 
 @shared_parameters
@@ -32,14 +32,16 @@ def compare_features(a: Data, b: Data, *, mod: str = "rna") -> pd.DataFrame:
     """
     first, second = (Target.of(data, mod).adata for data in (a, b))
     fit, other = Fit.of(first), Fit.of(second)
-    in_first = fit.genes.match(other.genes.symbols.tolist())
+    in_first = fit.background.find(other.background.symbols)
     shared = np.isin(np.arange(len(fit.background)), in_first)
-    ours = [genes[shared[genes]] for genes in fit.gene_lists()]
-    theirs = [in_first[genes][in_first[genes] >= 0] for genes in other.gene_lists()]
+    ours = [genes[shared[genes]] for genes in fit.own_genes]
+    theirs = [in_first[genes][in_first[genes] >= 0] for genes in other.own_genes]
     measures = {"gene_similarity": similarity(ours, theirs, len(shared)).toarray()}
 
-    if fit["cells"] == other["cells"] and (rows := _shared_cells(first.obs_names, second.obs_names)) is not None:
-        measures["correlation"] = correlations(scores_of(first)[rows[0]], scores_of(second)[rows[1]])
+    if fit.cells == other.cells:
+        here, there = cell_activations(first, fit), cell_activations(second, other)
+        if here is not None and there is not None and len(both := here.index.intersection(there.index)) > 1:
+            measures["correlation"] = correlations(here.loc[both].to_numpy(), there.loc[both].to_numpy())
     deciding, enough = (
         ("correlation", _RECURS_BY_CELLS) if "correlation" in measures else ("gene_similarity", _RECURS_BY_GENES)
     )
@@ -49,19 +51,8 @@ def compare_features(a: Data, b: Data, *, mod: str = "rna") -> pd.DataFrame:
     table = table.assign(
         mutual=measures[deciding].argmax(0)[match] == features,
         recurs=table[deciding] >= enough,
-        term=fit["features"]["term"].to_numpy(object),
-        match_term=other["features"]["term"].to_numpy(object)[match],
+        term=fit.features["term"].to_numpy(object),
+        match_term=other.features["term"].to_numpy(object)[match],
     )
-    live = table.rename_axis("feature")[fit["features"]["n_cells"].to_numpy() > 0]
+    live = table.rename_axis("feature")[fit.features["n_cells"].to_numpy() > 0]
     return live.sort_values(deciding, ascending=False, kind="stable")
-
-
-def _shared_cells(first: pd.Index, second: pd.Index) -> tuple[np.ndarray, np.ndarray] | None:
-    """The rows, in each object, of a bounded sample of the cells that both have."""
-    rows = at_most(np.arange(len(first)), _CELLS, np.random.default_rng(0))
-    if len(first) == len(second) and first[rows].equals(second[rows]):
-        return rows, rows
-    if not first.is_unique or not second.is_unique:
-        return None
-    found = second.get_indexer(first[rows])
-    return (rows[found >= 0], found[found >= 0]) if (found >= 0).sum() > 1 else None

@@ -1,16 +1,12 @@
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
+from scsteer._arguments import Compute, Data
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import scores_of
-from scsteer.data.results import Result
-from scsteer.data.target import Data, Target
-from scsteer.workflow.results.design import labels_of
-from scsteer.workflow.results.observed import Contrast
-from scsteer.workflow.results.redo import predictions, unchanged_inputs
-from scsteer.workflow.session import Compute
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.results.redo import compared
+from scsteer.results.result import Contrasted, Result
 
 
 @shared_parameters
@@ -54,34 +50,17 @@ def compare_observed(
     Adds the tables that :func:`scsteer.get.observed` reads. The observed change is in mean log1p of counts per 10,000.
     """
     target = Target.of(adata, mod, copy=copy)
-    result = Result.read(target, key)
+    target.check_writable()
+    fit = Fit.of(target.adata)
+    result = Result.stored(target, key, fit)
     if result.is_sweep:
         raise ValueError(f"{key!r} is a sweep, which has many alphas. Run ss.tl.steer_feature at the one to compare.")
-    groupby = groupby or result.params["group_key"]
-    groups = labels_of(target, groupby, np.ones(target.adata.n_obs, bool))
-    contrast = Contrast.of(target, groups, condition_key, reference, condition, sample_key)
-    inputs, symbols = unchanged_inputs(target, result), result["background"].index
-    predicted = predictions(inputs, result, groupby, model, Compute(device))
-    measured = contrast.changes(inputs, inputs.genes.match(symbols), list(predicted))
-
-    tables = [
-        pd.DataFrame({"group": group, "gene": symbols}).join([predicted[group], table])
-        for group, table in measured.items()
-    ]
-    agreement = {
-        column.replace("predicted", "correlation"): [table[column].corr(table["observed"]) for table in tables]
-        for column in tables[0].filter(like="predicted")
-    }
-    result["observed"] = {
-        "genes": pd.concat(tables, ignore_index=True).astype({"group": "category", "gene": "category"}),
-        "groups": pd.DataFrame({"group": list(measured)} | agreement),
-        "activity": contrast.activity(scores_of(target.adata), result.params["features"]),
-        "params": {
-            "condition_key": condition_key,
-            "reference": str(reference),
-            "condition": contrast.condition,
-            "sample_key": sample_key,
-            "groupby": groupby,
-        },
-    }
-    return target.commit({"uns": {key: result.entry}})
+    params = Contrasted(
+        condition_key=condition_key,
+        reference=str(reference),
+        condition=condition,
+        sample_key=sample_key,
+        groupby=groupby or result.test.group_key,
+    )
+    observed = compared(target, fit, result, params, Compute(model=model, device=device))
+    return target.commit({"uns": {key: replace(result, observed=observed).to_uns()}})

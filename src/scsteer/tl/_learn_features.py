@@ -1,17 +1,18 @@
 from typing import Any
 
+from scsteer._arguments import Compute, Data, Rng, seed_of, whole_number
 from scsteer._docs import shared_parameters
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.describe import described, fit_changes, has_unrecorded_scores, prepare, unrecorded_scores
+from scsteer.features.dictionary import learn_dictionary
+from scsteer.features.model import gene_match, learn_local_model
+from scsteer.features.sample import Sample
 from scsteer.genesets import GeneSetsSpec
 from scsteer.models.backbone import check_block
 from scsteer.models.local_training import Recipe
 from scsteer.models.registry import as_backbone
-from scsteer.workflow.arguments import Rng, seed_of, whole_number
-from scsteer.workflow.fitting.dictionary import learn_dictionary
-from scsteer.workflow.fitting.fit import fitted, prepare
-from scsteer.workflow.fitting.model import gene_match, learn_local_model
-from scsteer.workflow.fitting.sample import Sample
-from scsteer.workflow.session import Compute, Session
+from scsteer.results.provenance import inherited_by
+from scsteer.runner import Runner
 
 
 @shared_parameters
@@ -63,25 +64,28 @@ def learn_features(
     Sets `uns["scsteer"]`, `obsm["X_sae"]` and `var["scsteer_modelled"]`. Read the features with
     :func:`scsteer.get.features`, and the fit in `uns["scsteer"]["fit"]`.
     """
-    for name, value in {"n_features": n_features, "k": k, "max_cells": max_cells}.items():
+    for name, value in {"n_features": n_features, "k": k, "max_cells": max_cells, "batch_size": batch_size}.items():
         if value is not None:
             whole_number(name, value)
     if k is not None and n_features is not None and k > n_features:
         raise ValueError(f"k={k} is more than n_features={n_features}.")
-    target, seed, compute = Target.of(adata, mod, copy=copy), seed_of(rng), Compute(device, batch_size, client)
+    target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
+    compute = Compute(device=device, batch_size=batch_size, client=client)
     backbone = None if isinstance(model, str) and model == "local" else as_backbone(model).cut(block)
-    inputs, params = prepare(target, backbone, layer, gene_symbols, gene_sets, batch_key)
-    params |= {"verb": "learn_features", "rng": seed}
+    if has_unrecorded_scores(target):
+        raise unrecorded_scores()
+    names = {"layer": layer, "gene_symbols": gene_symbols, "batch_key": batch_key}
+    counts, genes, params = prepare(target, backbone, gene_sets, verb="learn_features", rng=seed, **names)
     if backbone is None:
         check_block(block, Recipe.n_blocks, "local")
-        sample = Sample.of(inputs, max_cells, seed, gene_tokens=False)
-        local = learn_local_model(inputs, sample, batch_key, seed, compute)
-        session, figures = Session(inputs, local.model.cut(block), None, compute), {}
+        sample = Sample.of(counts, genes, max_cells, seed, gene_tokens=False)
+        local = learn_local_model(target, genes, sample, batch_key, seed, device)
+        runner, figures = Runner.of(target, counts, genes, local.model.cut(block), compute), {}
     else:
-        session = Session(inputs, backbone, None, compute)
-        sample = Sample.of(inputs, max_cells, seed, gene_tokens=backbone.gene_tokens)
-        local, figures = None, gene_match(session, sample.survey)
-        session.announce(len(sample.rows) + target.adata.n_obs, 5 * min(256, len(sample.rows)))
-    sae, stability = learn_dictionary(session, sample, local, n_features, k, seed)
-    session.machine.sae = sae.to(session.machine.device)
-    return target.commit(fitted(session, sample, gene_sets, params, figures, stability=stability.numpy()))
+        runner = Runner.of(target, counts, genes, backbone, compute)
+        sample = Sample.of(counts, genes, max_cells, seed, gene_tokens=backbone.gene_tokens)
+        local, figures = None, gene_match(runner, sample.survey)
+        runner.announce(len(sample.rows) + counts.n_cells, 5 * min(256, len(sample.rows)))
+    sae, stability = learn_dictionary(runner, sample, local, n_features, k, seed)
+    fit, scores = described(runner, sae, sample, gene_sets, params, figures, stability=stability.numpy())
+    return target.commit(fit_changes(runner, fit, scores, inherited_by(target)))

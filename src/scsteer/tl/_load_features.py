@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
@@ -6,21 +7,25 @@ from typing import Any
 import anndata as ad
 import h5py
 import zarr
+from scipy import sparse
 
+from scsteer._arguments import Compute, Data, Rng, seed_of
+from scsteer._constants import DESCRIPTION_FILE, FIT_KEY, SCORES_KEY
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import FIT_KEY, Fit
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target, stored
+from scsteer.features.describe import described, fit_changes, has_unrecorded_scores, prepare, unrecorded_scores
+from scsteer.features.fit import Fit, Portable, scores_in
+from scsteer.features.folder import read_folder
+from scsteer.features.model import gene_match
+from scsteer.features.sample import Sample
+from scsteer.features.weights import restore_model, restore_sae
 from scsteer.genesets import GeneSetsSpec
 from scsteer.models.backbone import Backbone
 from scsteer.models.registry import as_backbone
+from scsteer.results.provenance import inherited_by
+from scsteer.runner import Runner
 from scsteer.sae.autoencoder import SAE
 from scsteer.sae.formats import read_sae
-from scsteer.workflow.arguments import Rng, seed_of
-from scsteer.workflow.fitting.fit import fitted, prepare
-from scsteer.workflow.fitting.model import gene_match
-from scsteer.workflow.fitting.sample import Sample
-from scsteer.workflow.session import Compute, Session
-from scsteer.workflow.weights import DESCRIPTION_FILE, read_folder, restore_model, restore_sae
 
 
 @shared_parameters
@@ -60,34 +65,46 @@ def load_features(
     features keep their `label` and `stability`, and :func:`scsteer.get.features` gives their `carry_over`.
     """
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
-    entry = _own_entry(source, mod)
-    if entry is None:
+    ours, records = _written_by_scsteer(source, mod)
+    if ours is None:
         backbone, sae = _foreign(Path(source), model, block)
-    elif block is not None and block != entry["model"]["block"]:
-        raise ValueError(f"These features belong to block {entry['model']['block']}, not {block}. Leave block out.")
+    elif block is not None and block != ours["model"]["block"]:
+        raise ValueError(f"These features belong to block {ours['model']['block']}, not {block}. Leave block out.")
     else:
-        backbone, sae = restore_model(entry["model"], model), restore_sae(entry["sae"])
-    inputs, params = prepare(
-        target, backbone, layer, gene_symbols, gene_sets, entry and entry["model"].get("batch_key")
-    )
-    session = Session(inputs, backbone, sae, Compute(device, batch_size, client))
-    sample = Sample.of(inputs, None, seed, gene_tokens=backbone.gene_tokens)
-    figures = gene_match(session, sample.survey)
-    session.announce(target.adata.n_obs, 5 * min(256, len(sample.rows)))
-    params |= {"verb": "load_features", "rng": seed}
-    return target.commit(fitted(session, sample, gene_sets, params, figures, source=entry))
+        backbone, sae = restore_model(ours["model"], model), restore_sae(ours["sae"])
+    unrecorded = has_unrecorded_scores(target)
+    if unrecorded and target.adata.obsm[SCORES_KEY].shape[1:] != (sae.n_features,):
+        raise unrecorded_scores()
+    names = {"layer": layer, "gene_symbols": gene_symbols, "batch_key": ours and ours["model"].get("batch_key")}
+    counts, genes, params = prepare(target, backbone, gene_sets, verb="load_features", rng=seed, **names)
+    runner = Runner.of(target, counts, genes, backbone, Compute(device=device, batch_size=batch_size, client=client))
+    sample = Sample.of(counts, genes, None, seed, gene_tokens=backbone.gene_tokens)
+    figures = gene_match(runner, sample.survey)
+    runner.announce(counts.n_cells, 5 * min(256, len(sample.rows)))
+    fit, scores = described(runner, sae, sample, gene_sets, params, figures, source=ours)
+    # Scores that these features give again show that the cells descend from the source, whose records then hold here.
+    if unrecorded and not _are_alike(scores_in(target.adata), scores):
+        raise unrecorded_scores()
+    return target.commit(fit_changes(runner, fit, scores, inherited_by(target, records if unrecorded else None)))
 
 
-def _own_entry(source: Any, mod: str) -> Any:
-    """The stored fit in anything that scsteer wrote, or None for another project's files."""
+def _written_by_scsteer(source: Any, mod: str) -> tuple[Portable | None, Mapping]:
+    """The features in `source`, or None for another project's files; and the `uns` around them."""
     if not isinstance(source, str | PathLike):
-        return Fit.of(Target.of(source, mod).adata).entry
+        adata = Target.of(source, mod).adata
+        return Fit.of(adata).portable, {key: stored(adata, key) for key in adata.uns}
     path = Path(source)
-    if path.suffix in (".h5ad", ".h5mu", ".zarr"):
-        with nullcontext(zarr.open_group(path, mode="r")) if path.suffix == ".zarr" else h5py.File(path) as file:
-            place = f"mod/{mod}/uns/{FIT_KEY}" if "mod" in file else f"uns/{FIT_KEY}"
-            return Fit.of(ad.AnnData(uns={FIT_KEY: ad.io.read_elem(file[place])} if place in file else {})).entry
-    return read_folder(path) if (path / DESCRIPTION_FILE).exists() else None
+    if path.suffix not in (".h5ad", ".h5mu", ".zarr"):
+        return read_folder(path) if (path / DESCRIPTION_FILE).exists() else None, {}
+    with nullcontext(zarr.open_group(path, mode="r")) if path.suffix == ".zarr" else h5py.File(path) as file:
+        place = f"mod/{mod}/uns" if "mod" in file else "uns"
+        uns = ad.io.read_elem(file[place]) if place in file else {}
+    return Fit.from_uns(uns.get(FIT_KEY)).portable, uns
+
+
+def _are_alike(present: sparse.csr_array, scores: sparse.csr_matrix) -> bool:
+    """Rounding can carry an activation over its threshold, so a few may differ."""
+    return abs(present - scores).sum() <= 1e-3 * abs(scores).sum()
 
 
 def _foreign(path: Path, model: Any, block: int | None) -> tuple[Backbone, SAE]:

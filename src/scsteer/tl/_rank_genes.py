@@ -1,12 +1,14 @@
+from dataclasses import replace
 from typing import Any, Literal
 
+from scsteer._arguments import Compute, Data, one_of
 from scsteer._docs import shared_parameters
-from scsteer.data.results import Result
-from scsteer.data.target import Data, Target
-from scsteer.workflow.arguments import one_of
-from scsteer.workflow.results.design import METHODS, de_params
-from scsteer.workflow.results.redo import retested
-from scsteer.workflow.session import Compute
+from scsteer._messages import warn
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.results.redo import retested
+from scsteer.results.result import METHODS, TESTS_OF_CELLS, Result
+from scsteer.results.tables import checked
 
 
 @shared_parameters
@@ -14,11 +16,11 @@ def rank_genes(
     adata: Data,
     key: str = "steered",
     *,
-    method: Literal["paired", "wilcoxon", "t-test", "deseq2"] = "paired",
+    method: Literal["paired", "wilcoxon", "t-test", "deseq2"] | None = None,
     groupby: str | Literal[False] | None = None,
     sample_key: str | Literal[False] | None = None,
-    min_effect: float = 0.01,
-    lfc_null: float = 0.1,
+    min_effect: float | None = None,
+    lfc_null: float | None = None,
     mod: str = "rna",
     model: Any = None,
     device: str | None = None,
@@ -28,15 +30,16 @@ def rank_genes(
 ) -> Data | None:
     """Redo a result's test of steered against baseline, and its enrichment with it.
 
-    It reads the layers where they hold all that is needed. Otherwise, or if the cells or counts have changed, it steers
-    again.
+    What a call does not name stays as it was. The tables come from the result's stored sums, so the model runs again
+    only for other cells, counts or groups, and for a test of cells where there are no unchanged layers.
 
     Parameters
     ----------
     {adata, key}
     method
         `"paired"` is a paired t-test of cells, or of sample means. `"wilcoxon"` and `"t-test"` are scanpy's unpaired
-        tests of cells. `"deseq2"` is pydeseq2 on predicted counts summed by sample, and needs `sample_key`.
+        tests of cells. `"deseq2"` is pydeseq2 on predicted counts summed by sample, and needs `sample_key`. By default
+        the result's own; but a result that has samples goes back from a test of cells to `"paired"`.
     {groupby}
         By default the result's own; False for none.
     {sample_key}
@@ -48,9 +51,22 @@ def rank_genes(
     Replaces the tables in `uns[key]`.
     """
     target = Target.of(adata, mod, copy=copy)
-    result = Result.read(target, key, any_cells=True)
-    inherited = None if method in ("wilcoxon", "t-test") else result.params["sample_key"]
-    groups = result.params["group_key"] if groupby is None else groupby or None
-    samples = inherited if sample_key is None else sample_key or None
-    params = de_params(one_of("DE method", method, METHODS), groups, samples, min_effect, lfc_null)
-    return target.commit(retested(target, result, params, model, Compute(device, batch_size, client)))
+    target.check_writable()
+    fit = Fit.of(target.adata)
+    result = Result.stored(target, key, fit)
+    old = result.test
+    samples = old.sample_key if sample_key is None else sample_key or None
+    if method is None:
+        method = "paired" if old.method is None or (samples and old.method in TESTS_OF_CELLS) else old.method
+    if sample_key and method in TESTS_OF_CELLS:
+        warn(f'{method!r} tests cells and ignores sample_key. Use "paired" or "deseq2" to test samples.')
+    test = replace(
+        old,
+        method=one_of("DE method", method, METHODS),
+        group_key=old.group_key if groupby is None else groupby or None,
+        sample_key=samples,
+        min_effect=old.min_effect if min_effect is None else min_effect,
+        lfc_null=old.lfc_null if lfc_null is None else lfc_null,
+    )
+    compute = Compute(model=model, device=device, batch_size=batch_size, client=client)
+    return target.commit(retested(target, fit, result, checked(test), compute))

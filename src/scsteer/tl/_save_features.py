@@ -1,10 +1,11 @@
 from os import PathLike
 from pathlib import Path
 
+from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
-from scsteer.data.fit import Fit
-from scsteer.data.target import Data, Target
-from scsteer.workflow.weights import write_folder
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.folder import write_folder
 
 
 @shared_parameters
@@ -18,4 +19,4 @@ def save_features(adata: Data, folder: str | PathLike, *, mod: str = "rna") -> N
         Where to write `scsteer.safetensors` and `scsteer.json`. Neither holds a cell or any code.
     {mod}
     """
-    write_folder(Fit.of(Target.of(adata, mod).adata).entry, Path(folder))
+    write_folder(Fit.of(Target.of(adata, mod).adata).portable, Path(folder))

@@ -1,22 +1,27 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from scsteer._arguments import Compute, Data, Rng, seed_of
 from scsteer._docs import shared_parameters
-from scsteer.data.cells import Chunk
-from scsteer.data.results import Result, claim, merged
-from scsteer.data.target import Data, Target
+from scsteer.data.genes import GeneIndex
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.weights import restore_sae, resume
 from scsteer.genesets import GeneSetsSpec
-from scsteer.models.backbone import State
+from scsteer.models.backbone import Backbone
+from scsteer.models.devices import Batcher
+from scsteer.results.provenance import claim, obs_keys
+from scsteer.results.run import tested_genes
+from scsteer.results.screen import Screen, ScreenParams
+from scsteer.results.steer import chosen_cells, provenance_of
+from scsteer.results.terms import chosen_terms
+from scsteer.runner import Chunk
+from scsteer.sae.autoencoder import SAE
 from scsteer.steering.screen import screen
-from scsteer.workflow.arguments import Rng, seed_of
-from scsteer.workflow.results.steer import chosen_cells
-from scsteer.workflow.results.term_table import chosen_terms
-from scsteer.workflow.session import Compute, Inputs, Session
-from scsteer.workflow.tasks import Machine
 
 
 @shared_parameters
@@ -61,39 +66,55 @@ def screen_features(
     if (term is None) == (genes is None):
         raise ValueError("Give either term or genes.")
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
+    fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
     cleared = claim(target, key_added)
-    session = Session.resume(Inputs.as_fitted(target, layer, gene_symbols), model, Compute(device, batch_size, client))
-    chosen = chosen_cells(session, mask, max_cells, seed)
-    positions = session.locate(genes, "genes") if term is None else _genes_of(session, term, gene_sets)
+    runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
+    if genes is not None:
+        watched = runner.modelled.take(runner.modelled.rows_of(genes, "in genes, among those that the model covers"))
+    else:
+        watched = _genes_of(str(term), gene_sets, fit, tested_genes(runner, fit))
 
-    parts = session.parts(np.flatnonzero(chosen))
-    session.announce(chosen.sum(), 4 * chosen.sum())
-    tasks = ((session.cells.read(rows),) for rows in parts)
-    sums, n_cells = zip(*session.run(_Screen(torch.from_numpy(positions)), tasks, len(parts), "Screening"), strict=True)
-    symbols = session.inputs.genes.symbols[session.cells.columns[positions]]
-    result = Result.new(
-        key_added, session.fit, {"verb": "screen_features", "term": term, "genes": symbols, "rng": seed}
+    runner.announce(chosen.sum(), 4 * chosen.sum())
+    job, parts = partial(_screen, watched.positions), runner.parts(np.flatnonzero(chosen))
+    sums, n_cells, marks = zip(*runner.map(job, restore_sae(fit.sae), parts, "Screening"), strict=True)
+    columns = {} if chosen.all() else {obs_keys(key_added)[1]: chosen}
+    provenance = provenance_of(
+        runner,
+        fit,
+        key_added,
+        layer or fit.params["layer"],
+        marks=np.concatenate(marks),
+        chosen=chosen,
+        columns=columns,
     )
-    result["effects"] = np.sum(sums, axis=0) / max(1, sum(n_cells))
-    return target.commit(merged(cleared, result.changes(target, None, chosen, {})))
+    params = ScreenParams(
+        verb="screen_features",
+        term=term,
+        genes=watched.symbols,
+        rng=seed,
+        model=fit.model["name"],
+        block=fit.model["block"],
+        output=fit.model["output"],
+    )
+    result = Screen(provenance, params, np.sum(sums, axis=0) / max(1, sum(n_cells)))
+    return target.commit(cleared, {"obs": dict(columns), "uns": {key_added: result.to_uns()}})
 
 
-def _genes_of(session: Session, term: str, gene_sets: GeneSetsSpec) -> np.ndarray:
-    terms, _ = chosen_terms(gene_sets, session.fit, session.fit.background.iloc[session.present])
+def _genes_of(term: str, gene_sets: GeneSetsSpec, fit: Fit, genes: GeneIndex) -> GeneIndex:
+    terms, _ = chosen_terms(gene_sets, fit, genes)
     if terms is None:
         raise ValueError(
             f"term={term!r} needs gene sets that match these genes: pass them as gene_sets=, or pass genes=."
         )
-    return session.positions[session.present[terms.genes_of(terms.find_one(term))]]
+    return genes.take(terms.genes_of(terms.find_one(term)))
 
 
-@dataclass(frozen=True)
-class _Screen:
-    genes: torch.Tensor
-
-    def __call__(self, machine: Machine, chunk: Chunk) -> tuple[np.ndarray, int]:
-        def work(state: State, *_: Any) -> np.ndarray:
-            return screen(machine.model, machine.sae, state, self.genes.to(machine.device)).numpy()
-
-        cells = chunk.take(np.flatnonzero(chunk.n_detected))
-        return sum(machine.map(work, cells), np.zeros(machine.sae.n_features)), len(cells)
+def _screen(
+    positions: np.ndarray, model: Backbone, sae: SAE, batcher: Batcher, chunk: Chunk
+) -> tuple[np.ndarray, int, np.ndarray]:
+    genes, cells = (
+        torch.tensor(positions, dtype=torch.int64, device=batcher.device),
+        chunk.take(np.flatnonzero(chunk.n_detected)),
+    )
+    slopes = cells.encoded(model, batcher, lambda state, _: screen(model, sae, state, genes).numpy())
+    return sum(slopes, np.zeros(sae.n_features)), len(cells), chunk.marks

@@ -1,14 +1,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from scsteer._arguments import Compute, Data, Out, Rng, features_and_alphas, seed_of
 from scsteer._docs import shared_parameters
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
+from scsteer.results.result import TestSettings
+from scsteer.results.steer import chosen_cells, edit_settings, first_test, steer
+from scsteer.results.tables import checked
 from scsteer.steering.edits import Mode
-from scsteer.workflow.arguments import Rng, features_and_alphas
-from scsteer.workflow.results.design import de_params
-from scsteer.workflow.results.steer import Out, chosen_cells, edit_params, steer
-from scsteer.workflow.session import Compute, Inputs, Session
 
 
 @shared_parameters
@@ -67,9 +69,12 @@ def steer_feature(
     with :func:`scsteer.get.genes`, :func:`scsteer.get.terms` and :func:`scsteer.get.summary`.
     """
     features, alphas = features_and_alphas(feature, alpha)
-    params: dict[str, Any] = {"verb": "steer_feature"} | de_params(de, groupby, sample_key, min_effect, lfc_null)
-    target = Target.of(adata, mod, copy=copy)
-    session = Session.resume(Inputs.as_fitted(target, layer, gene_symbols), model, Compute(device, batch_size, client))
-    params |= edit_params(session, features, alphas[None], mode, at_genes, n_controls, rng)
-    chosen = chosen_cells(session, mask, max_cells, params["rng"])
-    return target.commit(steer(session, key_added, params, chosen, gene_sets, out))
+    test = checked(TestSettings(de, groupby, sample_key, min_effect, lfc_null))
+    target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
+    fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
+    names = {"layer": layer, "gene_symbols": gene_symbols}
+    edit = edit_settings(fit, "steer_feature", features, alphas[None], mode=mode, at_genes=at_genes, seed=seed, **names)
+    runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
+    test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
+    result, changes = steer(runner, fit, key_added, edit, test, chosen=chosen, gene_sets=terms, out=out)
+    return target.commit(changes, {"uns": {key_added: result.to_uns()}})

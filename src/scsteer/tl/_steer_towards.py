@@ -1,17 +1,18 @@
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from scsteer._arguments import Compute, Data, Out, Rng, as_list, one_of, seed_of, whole_number
 from scsteer._docs import shared_parameters
-from scsteer.data.results import claim
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
-from scsteer.workflow.arguments import Rng, as_list, one_of, seed_of, whole_number
-from scsteer.workflow.results.design import de_params
-from scsteer.workflow.results.steer import Out, check_out, edit_params, steer
-from scsteer.workflow.results.towards import Groups, Search
-from scsteer.workflow.session import Compute, Inputs, Session
+from scsteer.results.provenance import claim
+from scsteer.results.result import TestSettings, Towards
+from scsteer.results.steer import check_out, edit_settings, first_test, steer
+from scsteer.results.towards import Groups, Search
 
 
 @shared_parameters
@@ -80,15 +81,18 @@ def steer_towards(
     claim(destination, key_added)
     check_out(destination, out)
     groups = Groups.of(destination, groupby, (source, target), sample_key, np.random.default_rng(seed))
-    session = Session.resume(
-        Inputs.as_fitted(destination, layer, gene_symbols), model, Compute(device, batch_size, client)
-    )
-    edit, scores = Search(session, groups, seed).run(mode, objective, most)
+    fit, compute = Fit.of(destination.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
+    runner = resume(destination, fit, layer, gene_symbols, compute)
+    test, terms = first_test(runner, fit, TestSettings(sample_key=sample_key), gene_sets, n_controls, seed)
+    found, scores = Search(runner, fit, groups, seed).run(mode, objective, most)
 
-    params = {"verb": "steer_towards"} | de_params("paired", None, sample_key, min_effect=0.01, lfc_null=0.1)
-    params |= edit_params(
-        session, edit.features.tolist(), edit.alphas.cpu().numpy()[None], mode, None, n_controls, seed
+    names, alphas = {"layer": layer, "gene_symbols": gene_symbols}, found.alphas.cpu().numpy()[None]
+    edit = edit_settings(
+        fit, "steer_towards", found.features.tolist(), alphas, mode=mode, at_genes=None, seed=seed, **names
     )
-    sides = {side: [str(name) for name in as_list(names)] for side, names in (("source", source), ("target", target))}
-    towards = scores | sides | {"groupby": groupby, "objective": objective}
-    return destination.commit(steer(session, key_added, params, groups.source, gene_sets, out, {"towards": towards}))
+    sides = {side: [str(name) for name in as_list(own)] for side, own in (("source", source), ("target", target))}
+    towards = cast(Towards, {**scores, **sides, "groupby": groupby, "objective": objective})
+    result, changes = steer(
+        runner, fit, key_added, edit, test, chosen=groups.source, gene_sets=terms, out=out, towards=towards
+    )
+    return destination.commit(changes, {"uns": {key_added: result.to_uns()}})

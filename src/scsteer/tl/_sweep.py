@@ -3,14 +3,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from scsteer._arguments import Compute, Data, Rng, as_list, finite_number, one_of, seed_of
 from scsteer._docs import shared_parameters
-from scsteer.data.target import Data, Target
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
+from scsteer.results.result import METHODS, TestSettings
+from scsteer.results.run import tested_genes
+from scsteer.results.steer import chosen_cells, edit_settings, first_test, steer
+from scsteer.results.tables import checked
+from scsteer.results.terms import programme_of
 from scsteer.steering.edits import Mode
-from scsteer.workflow.arguments import Rng, as_list, finite_number, one_of
-from scsteer.workflow.results.design import METHODS, de_params
-from scsteer.workflow.results.steer import chosen_cells, edit_params, steer
-from scsteer.workflow.session import Compute, Inputs, Session
 
 
 @shared_parameters
@@ -72,12 +76,15 @@ def sweep(
         raise ValueError(f"A sweep stores no layers, so out={out!r} cannot be. Run ss.tl.steer_feature at one alpha.")
     if not len(strengths):
         raise ValueError("alphas is empty: give some strengths, such as range(-5, 6).")
-    params = de_params(one_of("DE method", de, METHODS), groupby, sample_key, min_effect, lfc_null)
-    target = Target.of(adata, mod, copy=copy)
-    session = Session.resume(Inputs.as_fitted(target, layer, gene_symbols), model, Compute(device, batch_size, client))
-    params |= edit_params(
-        session, features, np.outer(strengths, np.ones(len(features))), mode, at_genes, n_controls, rng
+    test = checked(TestSettings(one_of("DE method", de, METHODS), groupby, sample_key, min_effect, lfc_null))
+    target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
+    fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
+    names, grid = {"layer": layer, "gene_symbols": gene_symbols, "term": term}, np.outer(strengths, [1] * len(features))
+    edit = edit_settings(fit, "sweep", features, grid, mode=mode, at_genes=at_genes, seed=seed, **names)
+    runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
+    test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
+    programme = programme_of(fit, edit.features[0], term, terms, tested_genes(runner, fit))
+    result, changes = steer(
+        runner, fit, key_added, edit, test, chosen=chosen, gene_sets=terms, out=None, programme=programme
     )
-    params |= {"verb": "sweep", "term": term}
-    chosen = chosen_cells(session, mask, max_cells, params["rng"])
-    return target.commit(steer(session, key_added, params, chosen, gene_sets, None))
+    return target.commit(changes, {"uns": {key_added: result.to_uns()}})

@@ -1,13 +1,13 @@
 from typing import Any
 
+from scsteer._arguments import Compute, Data, Rng, seed_of, whole_number
 from scsteer._docs import shared_parameters
-from scsteer.data.results import Result
-from scsteer.data.target import Data, Target
-from scsteer.workflow.arguments import Rng, seed_of, whole_number
-from scsteer.workflow.results.conclusions import conclude
-from scsteer.workflow.results.controls import DEFAULT_CONTROLS, add_controls, check_controls_fit
-from scsteer.workflow.results.redo import resumed
-from scsteer.workflow.session import Compute
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit
+from scsteer.results.controls import DEFAULT_CONTROLS, check_controls_fit, with_controls
+from scsteer.results.redo import lazy_runner
+from scsteer.results.result import Result
+from scsteer.results.terms import concluded
 
 
 @shared_parameters
@@ -27,8 +27,9 @@ def test_specificity(
 ) -> Data | None:
     """Ask how often a random direction, on the same tokens and at the same size, does as much as the feature.
 
-    The directions are drawn from the hidden states' own covariance. `pval_control` is (1 + controls as extreme) /
-    (1 + controls), two-sided, on a gene's effect or on the mean effect of a term's genes.
+    Directions and sizes are taken in the whitened hidden states. `pval_control` is (1 + controls as extreme) /
+    (1 + controls), two-sided, on a gene's effect or on the mean effect of a term's genes. It does not allow for a
+    term having chosen the feature.
 
     Parameters
     ----------
@@ -41,19 +42,22 @@ def test_specificity(
 
     Returns
     -------
-    Adds `pval_control` to the gene and term tables, at every alpha of a sweep.
+    Adds `pval_control` to the gene and term tables, at every alpha of a sweep. Its parameters gain `control_rng` and
+    `control_max_cells`.
     """
     target = Target.of(adata, mod, copy=copy)
-    result = Result.read(target, key)
-    result.check_gene_table()
-    result.check_groups(target)
-    result.set_params(n_controls=whole_number("n_controls", n_controls))
-    size = None if max_cells is None else whole_number("max_cells", max_cells)
-    experiment = resumed(target, result, model, Compute(device, batch_size, client))
-    check_controls_fit(result, experiment.design, len(experiment.edits))
-    add_controls(result, experiment, result.edit_sizes(target) > 0, range(len(experiment.edits)), seed_of(rng), size)
-    conclude(result, enrich=False)
-    return target.commit({"uns": {key: result.entry}})
+    fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
+    result = Result.stored(target, key, fit).with_test(
+        n_controls=whole_number("n_controls", n_controls),
+        control_rng=seed_of(rng),
+        control_max_cells=None if max_cells is None else whole_number("max_cells", max_cells),
+        control_every_alpha=True,
+    )
+    n_genes = result.by_condition("effect").shape[1]
+    result.check(target, every_cell=True)
+    check_controls_fit(result.test, n_genes, result.conditions["group"].nunique(), len(result.edit.alphas))
+    result = with_controls(result, lazy_runner(target, fit, result, compute)(), fit, result.provenance.sizes(target))
+    return target.commit({"uns": {key: concluded(result).to_uns()}})
 
 
 # Its name would otherwise make pytest collect it from any test module that imports it.

@@ -52,7 +52,8 @@ function screenTables(result, browser) {
 }
 
 function headline({ facts, verb, groups }, browser) {
-  const reach = `The edit reached ${format.count(facts.n_reached)} of ${format.count(facts.n_cells)} chosen cells. `;
+  const reach = `The edit reached ${format.count(facts.n_reached)} of ${format.count(facts.n_cells)} chosen cells. ` +
+    (facts.n_untested ? `${format.count(facts.n_untested)} have no group or sample, and are untested. ` : "");
   const strength = (i) => (verb === "sweep" || facts.features.length === 1 ? "" : ` (α = ${format.number(facts.alphas[i])})`);
   const features = facts.features.map((feature, i) => [i > 0 && ", ", browser.link(feature), strength(i)]);
   const usable = facts.usable_alphas;

@@ -1,0 +1,1 @@
+"""A fit: learning features, scoring and annotating them, saving and loading them."""

@@ -1,0 +1,90 @@
+"""Exact activations by group and by cell, also where `X_sae` has only each cell's largest."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from anndata.utils import make_index_unique
+from scipy import sparse
+
+from scsteer._arguments import Compute
+from scsteer.data.checksums import digest, name_keys, row_hashes
+from scsteer.data.target import Target
+from scsteer.features.fit import Fit, GroupSums
+from scsteer.stats.features import group_totals
+
+SCORES_PER_CELL = 64
+_MOST_GROUPS, _ALL_GROUPS, _KEPT_CELLS, _COMPARED_CELLS = 200, 600, 1024, 20_000
+
+
+def is_cut(n_features: int, *, gene_tokens: bool) -> bool:
+    """Whether `X_sae` leaves activations out."""
+    return gene_tokens and n_features > SCORES_PER_CELL
+
+
+def activity_by_group(target: Target, fit: Fit, codes: np.ndarray, compute: Compute) -> GroupSums:
+    """`codes` is each cell's group, or -1. Groups that the scoring pass did not see take another pass."""
+    scores = fit.scores(target.adata)
+    if not is_cut(fit.n_features, gene_tokens=fit.gene_tokens):
+        sums, squares, firing = group_totals(scores, codes, codes.max() + 1)
+        return GroupSums(sums=sums, squares=squares, firing=firing)
+    key, order = grouping_key(scores, codes)
+    if fit.activity is not None and key in fit.activity["by_labels"]:
+        found, rows = fit.activity["by_labels"][key], np.argsort(order)
+        return GroupSums(sums=found["sums"][rows], squares=found["squares"][rows], firing=found["firing"][rows])
+    from scsteer.features.scoring import Scores
+    from scsteer.features.weights import restore_sae, resume
+
+    if compute.get("model") is None and fit.model["source"] is None:
+        raise ValueError(
+            f"These cells or groups are new since {fit.model['name']} scored them, and it is not stored. Score them "
+            "again with ss.tl.load_features(adata, adata, model=...)."
+        )
+    runner = resume(target, fit, None, None, compute)
+    runner.announce(len(codes), 0)
+    return Scores.of(runner, restore_sae(fit.sae), np.zeros(0, int), [codes]).groups[0]
+
+
+def grouping_key(scores: sparse.csr_array, codes: np.ndarray) -> tuple[str, np.ndarray]:
+    """A hash of which cells are together, whatever they and their groups are called, and the groups in its order."""
+    hashes = np.zeros(codes.max() + 2, np.uint64)
+    np.add.at(hashes, codes, cell_hashes(scores))
+    return digest(np.sort(hashes[:-1])), np.argsort(hashes[:-1], kind="stable")
+
+
+def cell_hashes(scores: sparse.csr_array) -> np.ndarray:
+    """Cells are known by their activations, which follow them through renaming and sorting."""
+    return row_hashes(scores.astype(np.float32, copy=False), name_keys(np.arange(scores.shape[1]).astype(str)))
+
+
+def groupings(target: Target) -> Iterator[np.ndarray]:
+    """The codes of the `obs` columns that could be groups: those of fewest values first, while there is room."""
+    columns = dict.fromkeys([*target.adata.obs.columns, *target.data.obs.columns])
+    found = [target.labels(name) for name in columns if isinstance(name, str) and _has_few_values(target.column(name))]
+    room = _ALL_GROUPS
+    for labels in sorted(found, key=lambda labels: len(labels.categories)):
+        if (room := room - len(labels.categories)) >= 0:
+            yield labels.codes.astype(np.int64)
+
+
+def _has_few_values(column: pd.Series) -> bool:
+    return column.dtype.kind != "f" and 0 < column.dropna().astype(str).nunique() <= _MOST_GROUPS
+
+
+def cell_names(adata: AnnData) -> np.ndarray:
+    return name_keys(make_index_unique(adata.obs_names.astype(str)))
+
+
+def kept_rows(adata: AnnData) -> np.ndarray:
+    """A sample that follows from the cells' names, so that two fits of the same cells keep the same."""
+    return np.argsort(cell_names(adata))[:_KEPT_CELLS]
+
+
+def cell_activations(adata: AnnData, fit: Fit) -> pd.DataFrame | None:
+    """All the activations of a sample of the cells, by their hashed names; None if the fit kept none."""
+    if not is_cut(fit.n_features, gene_tokens=fit.gene_tokens):
+        names = cell_names(adata)
+        rows = np.argsort(names)[:_COMPARED_CELLS]
+        return pd.DataFrame(fit.scores(adata)[rows].toarray(), names[rows])
+    return None if fit.activity is None else pd.DataFrame(fit.activity["values"], fit.activity["names"])

@@ -1,0 +1,59 @@
+"""The same edit along random directions: how much of an effect is the feature's own."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from scsteer._constants import NEUTRAL
+from scsteer.features.fit import Fit
+from scsteer.models.devices import check_memory
+from scsteer.results.result import Controls, Result, TestSettings
+from scsteer.results.run import SteerJob, edits_of, run_sample
+from scsteer.results.tables import labels_of
+from scsteer.runner import Runner
+from scsteer.stats.sampling import at_most
+from scsteer.stats.sweep import distance_from_probe
+from scsteer.steering.edits import random_controls
+
+DEFAULT_CONTROLS = 99
+_CELLS, _TOKEN_CELLS, _CELLS_A_GROUP = 48, 16, 6
+
+
+def check_controls_fit(test: TestSettings, n_genes: int, n_groups: int, n_edits: int) -> None:
+    check_memory(
+        n_genes * test.n_controls * n_groups * (4 * (n_edits if test.control_every_alpha else 1) + 72),
+        f"{test.n_controls:,} controls in {n_groups:,} groups",
+        "Pass a smaller n_controls, or use a column with fewer values for groupby.",
+    )
+
+
+def with_controls(result: Result, runner: Runner, fit: Fit, sizes: np.ndarray) -> Result:
+    """The real and the random effects on a sample of the cells that were reached, going by their edit `sizes`."""
+    test, conditions = result.test, result.conditions
+    probe = distance_from_probe(result.edit.alphas[:, 0], NEUTRAL[result.edit.mode]).argmin()
+    controlled = conditions[((conditions["edit"] == probe) | test.control_every_alpha) & (conditions["n_reached"] > 0)]
+    if result.genes is None or not test.n_controls or not len(controlled):
+        return replace(result, controls=None)
+    reached = (sizes > 0) & (runner.target.labels(str(test.sample_key)).codes >= 0 if test.by_sample else True)
+    names, rng = controlled["group"].unique(), np.random.default_rng(test.control_rng)
+    strata = labels_of(runner.target, test.group_key, reached).set_categories(names).codes
+    size = max(_CELLS_A_GROUP, (_TOKEN_CELLS if fit.gene_tokens else _CELLS) // len(names))
+    picks = [
+        at_most(np.flatnonzero(strata == group), test.control_max_cells or size, rng) for group in range(len(names))
+    ]
+    rows, genes = np.sort(np.concatenate(picks)), result.background.positions
+    covariance, edits = torch.tensor(fit.reference["covariance"]), edits_of(runner, fit, result.edit)
+
+    effects = np.zeros((len(controlled), 1 + test.n_controls, len(genes)), np.float32)
+    for edit, positions in controlled.groupby("edit").indices.items():
+        decoys = random_controls(edits[edit], covariance, int(test.n_controls), int(test.control_rng))
+        tally = run_sample(runner, fit, SteerJob([edits[edit], *decoys], genes, len(genes)), rows, "Controls", strata)
+        for position in positions:
+            group = list(names).index(controlled["group"].iloc[position])
+            for draw, moments in enumerate(tally.moments):
+                if (effect := moments.effect([group])) is not None:
+                    effects[position, draw] = effect
+    return replace(
+        result, controls=Controls(conditions=controlled.index.to_numpy(), effects=effects, n_cells=len(rows))
+    )

@@ -1,0 +1,172 @@
+"""Running a result's edits: the engine's job on one chunk of cells, and what is kept of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scsteer.data.genes import GeneIndex
+from scsteer.features.fit import Fit, Reference
+from scsteer.features.weights import restore_sae
+from scsteer.models.backbone import Backbone, State
+from scsteer.models.devices import Batcher
+from scsteer.results.layers import Values, cell_checksums, row_checksums
+from scsteer.results.result import EditSettings
+from scsteer.runner import Chunk, Runner
+from scsteer.sae.autoencoder import SAE
+from scsteer.steering.edits import Edit
+from scsteer.steering.engine import Outcome, Steering
+from scsteer.steering.moments import Moments
+from scsteer.steering.nearness import nearest, sketch_matrix
+
+PER_CELL = ("rows", "marks", "fired", "sizes", "distances", "checksums")
+Outputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""A batch's decoded rows and their baseline; then the rows that the edit reached, and their steered output."""
+
+
+def tested_genes(runner: Runner, fit: Fit) -> GeneIndex:
+    """The fit's background genes that the object still has, under the fit's symbols."""
+    _, ours, theirs = np.intersect1d(runner.modelled.positions, fit.background.positions, return_indices=True)
+    return replace(runner.modelled.take(ours), symbols=fit.background.symbols[theirs], ids=fit.background.ids[theirs])
+
+
+def edit_of(runner: Runner, fit: Fit, features: np.ndarray, mode: str, at_genes: Sequence[str] | None) -> Edit:
+    """An edit of some features, with its alphas still to be set."""
+    model, where = runner.model, None
+    if at_genes is not None and not model.gene_tokens:
+        raise ValueError(
+            f"at_genes chooses gene tokens, and {model.name} has one token for the whole cell. Leave it out."
+        )
+    if at_genes is not None or (model.gene_tokens and mode != "scale"):
+        where = torch.zeros(len(model.genes) + 1, len(features), dtype=torch.bool)
+        if at_genes is not None:
+            rows = runner.modelled.rows_of(at_genes, "in at_genes, among those that the model covers")
+            where[runner.modelled.positions[rows]] = True
+        else:
+            for column, feature in enumerate(features):
+                where[fit.background.positions[fit.own_genes[feature]], column] = True
+    typical = torch.tensor(fit.sae["typical"][features])
+    return Edit(torch.tensor(features), torch.zeros(len(features)), mode, typical, where)  # type: ignore[arg-type]
+
+
+def edits_of(runner: Runner, fit: Fit, settings: EditSettings) -> list[Edit]:
+    at_genes = None if settings.at_genes is None else list(settings.at_genes)
+    edit = edit_of(runner, fit, settings.features, settings.mode, at_genes)
+    return [replace(edit, alphas=torch.tensor(alphas, dtype=torch.float32)) for alphas in settings.alphas]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What some cells add to a result."""
+
+    moments: list[Moments]
+    rows: np.ndarray
+    marks: np.ndarray
+    fired: np.ndarray
+    """Whether each edited feature fires in each cell (features, cells), if the cell is chosen."""
+    sizes: np.ndarray
+    """Each edit's size (edits, cells); 0 where it did not reach."""
+    distances: np.ndarray
+    """To the nearest real cell (1 + edits, cells): unedited, then under each edit. NaN where not measured."""
+    checksums: np.ndarray
+    outputs: list[Outputs]
+
+    @classmethod
+    def joined(cls, tallies: Iterable["Tally"]) -> Self:
+        """The sum, in the order given, so that it does not depend on who worked fastest."""
+        moments: list[Moments] = []
+        per_cell, outputs = [], []
+        for tally in tallies:
+            moments = moments or [Moments() for _ in tally.moments]
+            for total, more in zip(moments, tally.moments, strict=True):
+                total += more
+            per_cell.append([getattr(tally, name) for name in PER_CELL])
+            outputs += tally.outputs
+        arrays = (np.concatenate(parts, axis=-1) for parts in zip(*per_cell, strict=True))
+        return cls(moments, **dict(zip(PER_CELL, arrays, strict=True)), outputs=outputs)
+
+
+@dataclass(frozen=True)
+class SteerJob:
+    edits: Sequence[Edit]
+    genes: np.ndarray
+    """The model's genes to decode. The first `n_tested` are summed."""
+    n_tested: int
+    pseudobulk: bool = False
+    keep_outputs: bool = False
+    layer_keys: np.ndarray | None = None
+    """Each decoded gene's key in a checksum. With them, every cell is decoded and kept, for layers."""
+    reference: Reference | None = None
+    """With it, `share` of the cells have their distance to real cells measured, in the first `n_sketched` genes."""
+    n_sketched: int = 0
+    share: float = 1.0
+
+    def __call__(self, model: Backbone, sae: SAE, batcher: Batcher, chunk: Chunk) -> Tally:
+        edits, genes = [edit.to(batcher.device) for edit in self.edits], torch.tensor(self.genes, dtype=torch.int64)
+        sketch = sketch_matrix(self.genes[: self.n_sketched]).to(batcher.device)
+        work = partial(self._batch, model, sae, edits, genes.to(batcher.device), sketch)
+        return Tally.joined(chunk.encoded(model, batcher, work))
+
+    def _batch(
+        self, model: Backbone, sae: SAE, edits: list[Edit], genes: Tensor, sketch: Tensor, state: State, cells: Chunk
+    ) -> Tally:
+        chosen, everyone = (cells.strata >= 0) & (cells.n_detected > 0), self.layer_keys is not None
+        edited = torch.from_numpy(chosen).to(genes.device)
+        steering = Steering(model, sae, state, edits, chosen=edited, genes=genes, everyone=everyone)
+        sizes, checksums = np.zeros((len(edits), len(cells)), np.float32), np.zeros(len(cells), np.uint32)
+        distances = np.full((1 + len(edits), len(cells)), np.nan, np.float32)
+        moments, outputs = [], []
+        for number, outcome in enumerate(steering.outcomes()):
+            rows = outcome.rows.cpu().numpy()
+            sizes[number, rows] = outcome.size.cpu().numpy()
+            before, after = outcome.baseline[:, : self.n_tested], outcome.steered[:, : self.n_tested]
+            moments.append(
+                Moments.of(before, after, cells.strata[rows], cells.totals[rows] if self.pseudobulk else None)
+            )
+            if self.reference is not None and len(rows):
+                self._measure(outcome, cells, sketch, distances[0], distances[1 + number])
+            if self.keep_outputs or everyone:
+                decoded, baseline, steered = (
+                    t.cpu().numpy() for t in (steering.rows, steering.baseline, outcome.steered)
+                )
+                outputs.append((cells.rows[decoded], baseline, cells.rows[rows], steered))
+                if self.layer_keys is not None:
+                    of_baseline = row_checksums(baseline, self.layer_keys)
+                    of_steered = of_baseline.copy()
+                    of_steered[rows] = row_checksums(steered, self.layer_keys)
+                    checksums = cell_checksums(of_baseline, of_steered, sizes[0])
+        fired = steering.active.cpu().numpy().T & chosen
+        return Tally(moments, cells.rows, cells.marks, fired, sizes, distances, checksums, outputs)
+
+    def _measure(self, outcome: Outcome, cells: Chunk, sketch: Tensor, before: np.ndarray, after: np.ndarray) -> None:
+        """Fill in some cells' distances to the nearest real cell. A median needs no more than a sample."""
+        assert self.reference is not None
+        rows = outcome.rows.cpu().numpy()
+        some = np.argsort(cells.seeds[rows])[: int(np.ceil(self.share * len(cells)))]
+        measured, among = rows[some], torch.from_numpy(some).to(sketch.device)
+        real = torch.tensor(self.reference["sketches"], device=sketch.device)
+        itself = torch.from_numpy(cells.seeds[measured, None] == self.reference["seeds"]).to(sketch.device)
+        for distances, output in ((before, outcome.baseline), (after, outcome.steered)):
+            if np.isnan(distances[measured]).any():
+                distances[measured] = nearest(output[among, : len(sketch)] @ sketch, real, itself).cpu().numpy()
+
+
+def run_sample(
+    runner: Runner, fit: Fit, job: SteerJob, rows: np.ndarray, description: str, strata: np.ndarray | None = None
+) -> Tally:
+    runner.announce(len(rows), len(rows) * (1 + len(job.edits)))
+    return Tally.joined(runner.map(job, restore_sae(fit.sae), runner.parts(rows), description, strata))
+
+
+def model_values(runner: Runner, fit: Fit, settings: EditSettings, edit: int, rows: np.ndarray) -> Values:
+    """The baseline and steered output (cells, tested genes) of sorted `rows` that an edit reaches."""
+    genes = tested_genes(runner, fit).positions
+    job = SteerJob([edits_of(runner, fit, settings)[edit]], genes, 0, keep_outputs=True)
+    outputs = run_sample(runner, fit, job, rows, "Steering a sample").outputs
+    _, baseline, reached, steered = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
+    order = np.argsort(reached)
+    return baseline[order], steered[order]

@@ -1,1 +1,0 @@
-"""Making a fit: learning the model and the features, scoring the cells, and annotating."""
