@@ -240,7 +240,7 @@ def test_real_cite_seq_features_get_their_proteins_and_muon_draws_the_layer(muon
     with warnings.catch_warnings(action="ignore"):
         mdata = muon.read(str(shared("data/eccite_pbmc.h5mu")))
     ss.tl.learn_features(mdata)
-    best = ss.get.features(mdata, gene="CD8B").iloc[0]
+    best = ss.get.features(mdata, gene="CD8B").nlargest(1, "match").iloc[0]
     assert "CD8" in best["proteins"].split(",")
     ss.tl.steer_feature(mdata, best.name, 2)
     mdata.obsm["X_umap"] = np.random.default_rng(0).random((mdata.n_obs, 2))
