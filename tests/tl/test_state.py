@@ -47,6 +47,8 @@ def test_new_tests_of_the_same_groups_come_from_the_sums_with_no_model(adata, fe
         found = ss.get.genes(ss.tl.rank_genes(adata, copy=True, **change))
         pd.testing.assert_frame_equal(found, table, rtol=1e-3)
     ss.tl.rank_genes(adata, method="deseq2", groupby=False)
+    ss.tl.rank_genes(adata, sample_key=False)
+    assert ss.get.summary(adata)["method"] == "paired"
     ss.tl.enrich(adata, n_genes=10)
     assert ss.get.terms(adata)["term"].iloc[0] == "alpha programme"
 

@@ -39,7 +39,7 @@ def rank_genes(
     method
         `"paired"` is a paired t-test of cells, or of sample means. `"wilcoxon"` and `"t-test"` are scanpy's unpaired
         tests of cells. `"deseq2"` is pydeseq2 on predicted counts summed by sample, and needs `sample_key`. By default
-        the result's own; but a result that has samples goes back from a test of cells to `"paired"`.
+        the result's own, or `"paired"` if that would ignore its samples, or needs some that it lacks.
     {groupby}
         By default the result's own; False for none.
     {sample_key}
@@ -57,7 +57,8 @@ def rank_genes(
     old = result.test
     samples = old.sample_key if sample_key is None else sample_key or None
     if method is None:
-        method = "paired" if old.method is None or (samples and old.method in TESTS_OF_CELLS) else old.method
+        unsuited = TESTS_OF_CELLS if samples else ("deseq2",)
+        method = "paired" if old.method is None or old.method in unsuited else old.method
     if sample_key and method in TESTS_OF_CELLS:
         warn(f'{method!r} tests cells and ignores sample_key. Use "paired" or "deseq2" to test samples.')
     test = replace(
