@@ -81,11 +81,12 @@ def calibration(features):
 
 
 def stable_in_noise(cells, seed):
-    """Poisson counts with these cells' depths and these genes' means, and nothing else."""
-    depths, shares = cells.X.sum(1).A1[:3000], cells.X.sum(0).A1 / cells.X.sum()
-    noise = ad.AnnData(sparse.csr_matrix(np.random.default_rng(seed).poisson(np.outer(depths, shares)), dtype="f4"))
-    ss.tl.learn_features(noise, gene_sets=None, rng=seed)
-    return ss.get.features(noise)["stability"]
+    """In Poisson counts with these cells' depths and these genes' means, and in their own with each gene shuffled."""
+    counts, rng = cells.X[:3000].toarray(), np.random.default_rng(seed)
+    for values in (rng.poisson(np.outer(counts.sum(1), counts.sum(0) / counts.sum())), rng.permuted(counts, axis=0)):
+        noise = ad.AnnData(sparse.csr_matrix(values, dtype="f4"))
+        ss.tl.learn_features(noise, gene_sets=None, rng=seed)
+        yield round(float(ss.get.features(noise)["stability"].max()), 2)
 
 
 if __name__ == "__main__":
@@ -105,6 +106,6 @@ if __name__ == "__main__":
         print(at_best_size(pd.DataFrame(rows)).loc[[name]].round(2).to_string(), flush=True)
         if "scsteer" in arguments.methods:
             noise = stable_in_noise(read_cells(name, arguments.data), arguments.seeds[0])
-            print(f"In noise of this shape the highest stability is {noise.max():.2f}.\n", flush=True)
+            print(f"The highest stability in Poisson noise and in shuffled genes: {list(noise)}\n", flush=True)
     if features:
         calibration(pd.concat(features, ignore_index=True))

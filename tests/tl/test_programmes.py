@@ -93,6 +93,15 @@ def test_noise_of_uneven_depth_has_no_stable_feature(model):
     assert not ss.get.features(noise)["stable"].any()
 
 
+def test_real_genes_that_were_each_shuffled_have_no_stable_feature():
+    cells = ss.datasets.ifn_pbmc()
+    shuffled = ad.AnnData(
+        sparse.csr_matrix(np.random.default_rng(1).permuted(cells.X.toarray(), axis=0)), var=cells.var
+    )
+    with pytest.warns(UserWarning, match="No feature is stable"):
+        ss.tl.learn_features(shuffled, gene_sets=None)
+
+
 def test_one_feature_marks_interferon_and_switches_it_off(kang_fit):
     adata, stimulated = kang_fit.copy(), (kang_fit.obs["condition"] == "stim").to_numpy()
     feature = ss.get.features(adata, term="defense response to virus").index[0]

@@ -16,6 +16,8 @@ _SHARE_OF_CELLS = 0.7
 _SAME_AXIS, _SAME_SPARSE, _DUPLICATE = 0.75, 0.65, 0.83
 _BROAD_RIDGE, _HEAVY_RIDGE, _FINE_RIDGE = 0.01, 0.6, 0.1
 _NESTED_POWER = 10
+# The leading genes' mean correlation, in standard errors.
+_LEADING_GENES, _BY_CHANCE, _CLEARLY = 10, 1.3, 2.0
 _DOUBTFUL, _RARE = 0.65, 0.1
 _COMPARED = 96
 
@@ -58,6 +60,7 @@ def learn_consensus(
     # The runs share cells, so they agree even on a feature of one. This is the chance that two halves both have it.
     in_both_halves = (1 - 0.5 ** (n_firing - 1)).clamp_min(0)
     stability = _agreement(features, runs, hidden) * _reliability(features, replicates) * in_both_halves
+    stability *= _coexpression(features.activations(hidden), expression, replicates.depths)
     best = stability.argsort(descending=True, stable=True)[:n_features]
     if n_features is None:
         # An unstable feature of few cells may be a state too rare to test. One of many cells is noise.
@@ -113,13 +116,33 @@ def _agreement(features: Candidates, runs: Sequence[Candidates], hidden: Tensor)
 
 def _reliability(features: Candidates, replicates: Replicates) -> Tensor:
     """Each feature's correlation with its noiseless self, from how its two replicates agree at equal depth."""
-    depths = standardised(replicates.depths.log()[:, None])
-    trend = torch.linalg.qr(torch.cat([depths**power for power in range(4)], 1))[0]
-    readings = [features.activations(hidden) for hidden in (replicates.first, replicates.second)]
-    first, second = (standardised(values - trend @ (trend.T @ values)) for values in readings)
+    readings = (features.activations(hidden) for hidden in (replicates.first, replicates.second))
+    first, second = (_at_equal_depth(values, replicates.depths) for values in readings)
     halves = (first * second).sum(0).clamp(0, 1)
     # Spearman and Brown's step from two halves to the whole.
     return (2 * halves / (1 + halves)).sqrt()
+
+
+def _at_equal_depth(values: Tensor, depths: Tensor) -> Tensor:
+    """Standardised columns, without their trend in the cells' depths."""
+    logs = standardised(depths.log()[:, None])
+    trend = torch.linalg.qr(torch.cat([logs**power for power in range(4)], 1))[0]
+    return standardised(values - trend @ (trend.T @ values))
+
+
+def _coexpression(activations: Tensor, expression: Tensor, depths: Tensor) -> Tensor:
+    """1 where a feature's leading genes clearly vary together, falling to 0 where they do no more than by chance.
+
+    A gene that is merely overdispersed is read alike in any cells, and in both halves of a cell, but is no programme.
+    The first cells count, whose `depths` are given.
+    """
+    activations, expression = (_at_equal_depth(values[: len(depths)], depths) for values in (activations, expression))
+    n_cells, n_leading = len(expression), min(_LEADING_GENES, expression.shape[1])
+    leading = (activations.T @ expression).topk(n_leading).indices
+    squares = torch.stack([expression[:, genes].sum(1).square().sum() for genes in leading])
+    pairwise = (squares - n_leading) / max(1, n_leading * (n_leading - 1))
+    # Genes that were picked for following one feature correlate a little even in noise.
+    return ((pairwise * n_cells**0.5 - _BY_CHANCE) / (_CLEARLY - _BY_CHANCE)).clamp(0, 1)
 
 
 def _with_decoder(features: Candidates, hidden: Tensor, broad: Tensor, stability: Tensor, k: int | None) -> SAE:
