@@ -134,5 +134,10 @@ def test_hostile_labels_stay_text(opened, adata, feature):
 def test_the_studys_size_is_searched_a_page_at_a_time(opened, large):
     page = opened(large)
     assert page.inner_text("#count") == "1–20 of 5,120"
+    sizes = ss.get.features(large)["n_cells"]
+    page.click("#feature-table th:has-text('Cells') button")
+    page.click("#next")
+    assert sizes[listed(page)].tolist() == sizes.nlargest(40).tolist()[20:]
+    assert page.inner_text("#count") == "21–40 of 5,120"
     page.fill("#search", ss.get.features(large).loc[5119, "genes"].split(",")[0])
     assert 5119 in listed(page)
