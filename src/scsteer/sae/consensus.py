@@ -56,11 +56,12 @@ def learn_consensus(
         features = Candidates.joined([features, _spare(whole_runs[0], features, hidden, n_spare)])
 
     runs = [Candidates.joined(kinds) for kinds in zip(broad_runs, module_runs, sparse_runs, strict=True)]
-    n_firing = (features.activations(hidden) != 0).sum(0)
+    activations = features.activations(hidden)
+    n_firing = (activations != 0).sum(0)
     # The runs share cells, so they agree even on a feature of one. This is the chance that two halves both have it.
     in_both_halves = (1 - 0.5 ** (n_firing - 1)).clamp_min(0)
-    stability = _agreement(features, runs, hidden) * _reliability(features, replicates) * in_both_halves
-    stability *= _coexpression(features.activations(hidden), expression, replicates.depths)
+    stability = _agreement(activations, runs, hidden) * _reliability(features, replicates) * in_both_halves
+    stability *= _coexpression(activations, expression, replicates.depths)
     best = stability.argsort(descending=True, stable=True)[:n_features]
     if n_features is None:
         # An unstable feature of few cells may be a state too rare to test. One of many cells is noise.
@@ -108,9 +109,9 @@ def _spare(run: Candidates, features: Candidates, hidden: Tensor, count: int) ->
     return run.take(np.argsort(likeness, kind="stable")[:count].tolist())
 
 
-def _agreement(features: Candidates, runs: Sequence[Candidates], hidden: Tensor) -> Tensor:
+def _agreement(activations: Tensor, runs: Sequence[Candidates], hidden: Tensor) -> Tensor:
     """Each feature's correlation with its best match in a run, averaged over the runs."""
-    units = standardised(features.activations(hidden))
+    units = standardised(activations)
     return torch.stack([(units.T @ standardised(run.activations(hidden))).amax(1) for run in runs]).mean(0).clamp(0, 1)
 
 
