@@ -1,6 +1,6 @@
 """The verbs' arguments: their types, and checks that are made before any work."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from os import PathLike
 from typing import Any, TypedDict
@@ -12,6 +12,8 @@ from scsteer._messages import unknown
 
 Data = Any
 """An AnnData or a MuData. mudata is never imported: some of its releases fail to."""
+Features = int | str | Sequence[int | str]
+"""By number, label or term."""
 Rng = int | np.random.Generator | None
 Out = str | PathLike | None
 

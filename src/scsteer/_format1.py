@@ -80,6 +80,8 @@ def result(entry: Entry, key: str, target: Target, fit: "Fit", *, whole: bool) -
     )
     tested = groups[["n_cells", "n_reached"]].max().sum().to_numpy()
     every_alpha = controls is not None and len(controls["conditions"]) > groups.ngroups
+    verdicts = entry.get("verdicts")
+    untested_towards = {"pval": np.nan, "gap_closed_interval": np.full(2, np.nan), "held_out": np.zeros(0, object)}
     unwatched = {"columns": np.zeros(0, object), "labels": np.zeros(0, object)}
     return {
         **entry,
@@ -89,6 +91,8 @@ def result(entry: Entry, key: str, target: Target, fit: "Fit", *, whole: bool) -
         "background": background,
         "own": background["own"].to_numpy() if "own" in background else None,
         "untested": np.array([chosen.sum(), (sizes > 0).sum()]) - tested,
+        "verdicts": None if verdicts is None else verdicts.rename(columns={"behaviour": "direction"}),
+        "towards": None if entry.get("towards") is None else {**untested_towards, **entry["towards"]},
         "observed": None if observed is None else {**observed, **unwatched},
     }
 

@@ -181,3 +181,26 @@ def test_demo_reports_what_the_verbs_found(command, kang_fit, monkeypatch):
     printed = next(line for line in viral.splitlines() if line.strip().startswith("defense response")).split()[-2:]
     expected = terms.set_index(["alpha", "direction"])["pval_adj"][[(2, "up"), (-2, "down")]]
     np.testing.assert_allclose(np.array(printed, float), expected, rtol=0.01)
+
+
+def test_rank_counts_transitions_and_loadings_give_what_python_gives(command, adata, feature):
+    label = ss.get.features(adata).loc[feature, "label"]
+    printed = command("rank learned.h5ad --condition-key condition --reference control --table ranked.csv -o r.h5ad")
+    ss.tl.rank_features(adata, "condition", "control")
+    assert printed.table["label"].iloc[0] == label
+    np.testing.assert_allclose(pd.read_csv("ranked.csv")["explained"], ss.get.ranked_features(adata)["explained"], 1e-5)
+
+    command(f"steer r.h5ad --feature '{label}' --alpha 0 --layers none -o off.h5ad")
+    ss.tl.steer_feature(adata, feature, 0, out=None)
+    command("counts off.h5ad --backed --seed 3 -o counts.h5ad")
+    assert (ad.read_h5ad("counts.h5ad").X != ss.get.counts(adata, rng=3).X).nnz == 0
+    moved = command("transitions off.h5ad --groupby condition").table
+    np.testing.assert_allclose(moved["after"], ss.get.transitions(adata, "condition")["after"])
+    np.testing.assert_allclose(command("loadings off.h5ad").table[str(feature)], ss.get.loadings(adata)[feature], 1e-5)
+
+
+def test_towards_says_when_the_groups_do_not_differ(command):
+    outcome = command("towards learned.h5ad --groupby batch --source one --target two --summary s.json -o same.h5ad")
+    assert outcome.table.empty
+    assert "do not differ" in outcome.err
+    command("report same.h5ad -o report.html")

@@ -59,7 +59,6 @@ def test_bad_usage_exits_with_2(refused, line, named):
     ("line", "named"),
     [
         ("run cells.h5ad --term 'alfa programme' --gene-sets sets.gmt -o out", "'alpha programme'"),
-        ("run cells.h5ad --term programme --alpha 0 2 --gene-sets sets.gmt -o out", "2 terms match"),
         ("run cells.h5ad --feature 1 --groupby celltype -o out", "'cell_type'"),
         ("run cells.h5ad --feature 1 --sample-key patient -o out", "'donor'"),
         ("run cells.h5ad --feature 1 --cells cell_type Plain -o out", "'plain'"),
@@ -111,7 +110,7 @@ def test_no_input_is_overwritten(refused, adata):
         "run steered.h5ad --feature 1 -o absent/..",
         "learn cells.h5ad -o cells.h5ad",
         "learn cells.h5ad --load-features steered.h5ad -o steered.h5ad",
-        "steer steered.h5ad --feature 1 --gene-sets sets.gmt --term-table sets.gmt",
+        "steer steered.h5ad --feature 1 --gene-sets sets.gmt --summary sets.gmt",
         "run in.zarr --feature 1 -o in.zarr/obs",
         "steer in.zarr --feature 1 --layers in.zarr",
     ):

@@ -25,7 +25,9 @@ def test_a_file_shows_its_tables_and_steers_as_it_did(old):
     assert not ss.get.results(old)["problem"].any()
     assert ss.get.features(old, term="alpha programme").index[0] == summary["features"][0]
     assert ss.get.terms(old)["term"].iloc[0] == "alpha programme"
-    assert ss.get.summary(old, "sweep")["behaviour"] == "activator"
+    # It was stored as an activator, on too few controls to show that.
+    assert ss.get.summary(old, "sweep")["behaviour"] == "unspecific"
+    assert ss.get.summary(old, "sweep")["pval_control"] == old.uns["sweep"]["verdicts"]["pval_control"].item() > 0.05
     assert len(ss.get.observed(old)) == len(ss.get.genes(old))
     assert ss.get.summary(old, "towards")["gap_closed"] > 0.5
     assert ss.get.features(old, key="screen")["effect"].iloc[0] > 0

@@ -23,4 +23,5 @@ def steered(planted_fit, feature):
     ss.tl.sweep(adata, feature, [-40, -2, 0, 1, 2, 3], groupby="cell_type")
     ss.tl.steer_towards(adata, "condition", "control", "treated", max_features=4, n_controls=0, key_added="towards")
     ss.tl.steer_feature(adata, feature, 1, gene_sets=None, n_controls=0, out=None, key_added="nothing")
+    ss.tl.rank_features(adata, "condition", "control", groupby="cell_type")
     return adata

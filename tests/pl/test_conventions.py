@@ -20,8 +20,12 @@ CALLS = {
     "terms": lambda _: {"key": "sweep"},
     "dose_response": lambda _: {},
     "controls": lambda _: {"key": "sweep"},
-    "embedding": lambda _: {},
+    "embedding": lambda _: {"color": "cell_type"},
     "observed": lambda _: {},
+    "activity": lambda _: {"groupby": "cell_type"},
+    "loadings": lambda feature: {"features": [feature, "beta programme"]},
+    "ranked_features": lambda _: {},
+    "transitions": lambda _: {"groupby": "cell_type"},
     "towards": lambda _: {"key": "towards"},
 }
 every_plot = pytest.mark.parametrize("name", CALLS)
@@ -62,6 +66,7 @@ def awkward():
     ss.tl.compare_observed(adata, "condition", FORMULA)
     ss.tl.sweep(adata, feature, [-2, 2], groupby="cell_type", n_controls=9)
     ss.tl.steer_towards(adata, "condition", FORMULA, SCRIPT, max_features=2, n_controls=0, key_added="towards")
+    ss.tl.rank_features(adata, "condition", FORMULA, groupby="cell_type")
     return adata, feature
 
 
@@ -88,7 +93,7 @@ def test_it_names_its_model_fits_its_figure_and_changes_nothing(name, steered, f
 def test_labels_stay_text_and_genes_go_by_symbol(name, awkward):
     figure = draw(name, *awkward)[0].figure
     assert_nothing_clipped(figure)
-    assert name == "embedding" or FORMULA.replace("$", r"\$") in words(figure)
+    assert FORMULA.replace("$", r"\$") in words(figure)
     assert "ENSG" not in words(figure)
 
 
@@ -131,6 +136,7 @@ def test_showing_returns_nothing(steered, monkeypatch):
         *((name, "steer_feature") for name in ("volcano", "terms", "controls", "embedding", "observed")),
         ("dose_response", "sweep"),
         ("towards", "steer_towards"),
+        ("ranked_features", "rank_features"),
     ],
 )
 def test_a_missing_result_names_the_verb(planted_fit, name, verb):
@@ -149,7 +155,7 @@ def test_a_missing_result_names_the_verb(planted_fit, name, verb):
         ("dose_response", {"key": "steered"}, "ss.tl.sweep"),
         ("dose_response", {"genes": ["gene1", "gen2"]}, "'gen2'.*'gene2'"),
         ("towards", {}, r"ss.tl.steer_towards first, or pass key= one of \['towards'\]"),
-        ("embedding", {"key": "sweep"}, 'out="memory"'),
+        ("embedding", {"key": "sweep"}, "is a sweep"),
         ("embedding", {"basis": "tsne"}, "'tsne'.*X_umap"),
         ("volcano", {"key": "sweep", "alpha": 7}, "no alpha 7"),
         ("volcano", {"key": "grouped", "group": "B"}, "'B'.*'marked', 'plain'"),
@@ -158,6 +164,9 @@ def test_a_missing_result_names_the_verb(planted_fit, name, verb):
         ("volcano", {"kind": "ma"}, "'volcano', 'effect'"),
         ("terms", {"n_terms": 0}, "n_terms"),
         ("feature", {"feature": 10**6}, "no feature 1000000"),
+        ("ranked_features", {"group": "B"}, "'B'.*'marked', 'plain'"),
+        ("loadings", {"features": 0, "tf": True}, "human and mouse"),
+        ("embedding", {"color": "celltype"}, "'celltype'.*'cell_type'"),
         ("feature_graph", {"component": 999}, "component 999"),
     ],
 )

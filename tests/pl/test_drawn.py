@@ -216,3 +216,67 @@ def test_the_embedding_moves_cells_to_where_the_planted_programme_lies(steered):
 def test_a_tiny_edit_moves_no_cell_on_the_embedding(steered, feature):
     adata = ss.tl.steer_feature(steered, feature, 1.0001, de=None, n_controls=0, copy=True)
     assert (ss.get.projected(adata)[["dx", "dy"]] == 0).to_numpy().mean() > 0.95
+
+
+def test_the_dot_plot_has_each_groups_activity(steered, feature):
+    table = ss.get.activity(steered, "condition").query("feature == @feature")
+    ax = ss.pl.activity(steered, "condition", [feature, "beta programme"], show=False)
+    assert tick_names(ax)[0].startswith(f"{feature} (gene")
+    assert [label.get_text() for label in ax.get_xticklabels()] == table["group"].tolist()
+    dots = ax.collections[0]
+    own = points(dots)[:, 1] == 0.5
+    sizes = dots.get_sizes()[own][np.argsort(points(dots)[own, 0])]
+    np.testing.assert_allclose(sizes, 130 * table["share"] ** 1.5, atol=1e-3)
+    assert any(name.startswith(f"{feature} ") for name in tick_names(ss.pl.activity(steered, "condition", show=False)))
+
+
+def test_ranked_features_show_their_auroc_and_their_share(steered, feature):
+    table = ss.get.ranked_features(steered).query("group == 'plain'").head(6)
+    ax = ss.pl.ranked_features(steered, group="plain", show=False)
+    assert (ax.get_title(), tick_names(ax)[0].split()[0]) == ("treated in plain", str(feature))
+    assert lengths(ax) == pytest.approx(table["auroc"] - 0.5)
+    assert ax.texts[0].get_text() == f"{table['explained'].iloc[0]:.0%}"
+
+
+def test_loadings_lead_with_the_planted_genes(steered, feature):
+    ax = ss.pl.loadings(steered, "alpha programme", show=False)
+    assert set(tick_names(ax)[:10]) <= ALPHA_GENES
+    assert lengths(ax) == pytest.approx(ss.get.loadings(steered).loc[tick_names(ax), feature])
+
+
+def test_transitions_show_the_table_before_and_after(steered):
+    table = ss.get.transitions(steered, "condition", "towards")
+    for ax, when in zip(
+        ss.pl.transitions(steered, "condition", "towards", show=False), ("before", "after"), strict=True
+    ):
+        np.testing.assert_allclose(ax.images[0].get_array().filled(0).ravel(), table[when])
+
+
+def test_the_embedding_colours_cells_by_a_column(steered):
+    ax = ss.pl.embedding(steered, color="condition", show=False)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["control", "treated"]
+    colours = ax.collections[0].get_facecolors()
+    assert (colours == colours[0]).all(1).sum() in steered.obs["condition"].value_counts().tolist()
+    assert "condition_colors" not in steered.uns
+
+
+def test_a_verdict_is_drawn_with_its_control(steered):
+    pval = ss.get.summary(steered, "sweep")["groups"].loc["plain", "pval_control"]
+    note = ss.pl.dose_response(steered, group="plain", show=False)[0].figure.get_supxlabel().replace("\n", " ")
+    assert f"activator (control p = {pval:.2g})" in note
+
+
+def test_one_tiny_p_value_does_not_flatten_the_other_terms(kang_fit):
+    adata = ss.tl.steer_feature(kang_fit, "defense response to virus", 2, out=None, n_controls=0, copy=True)
+    _, down = ss.pl.terms(adata, show=False)
+    down.figure.draw_without_rendering()
+    ends = down.transData.transform([(length, 0) for length in lengths(down)])[:, 0] - down.bbox.x0
+    assert max(lengths(down)) > 8 * min(lengths(down))
+    assert ends.min() > 0.05 * ends.max()
+
+
+def test_groups_that_do_not_differ_are_drawn_as_such(adata):
+    with pytest.warns(UserWarning, match="do not differ"):
+        ss.tl.steer_towards(adata, "batch", "one", "two")
+    assert "do not differ" in ss.pl.towards(adata, show=False)[0].figure.get_supxlabel()
+    assert ss.pl.volcano(adata, show=False).get_title() == "0 genes up, 0 down"

@@ -113,7 +113,6 @@ def test_scaling_towards_uses_only_features_that_fire_in_the_source(adata):
         (("contrl", "treated"), {}, "'contrl'.*'control'"),
         (("control", ["treated", "control"]), {}, "must differ"),
         (("rare", "treated"), {}, "3 cells, too few"),
-        (("control", "treated"), {"sample_key": "condition"}, "too few samples"),
     ],
 )
 def test_bad_groups_are_refused(adata, groups, options, message):

@@ -174,3 +174,27 @@ def test_token_features_have_stability_and_first_order_loadings(cells, busiest):
     assert table["label"].is_unique
     ss.tl.steer_feature(cells, busiest, 1.01, gene_sets=None)
     assert (100 * ss.get.genes(cells).set_index("gene")["effect"]).corr(loadings[busiest]) > 0.8
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_features_are_ranked_on_all_their_activations_and_explained_on_request(cells, model, renamed):
+    """Renamed cells are not among those whose activations were kept, so they are scored again."""
+    cells.obs_names = cells.obs_names[::-1] if renamed else cells.obs_names
+    means, marked = state_and_activations(cells, model)[2].mean(1), (cells.obs["cell_type"] == "marked").to_numpy()
+    ss.tl.rank_features(cells, "cell_type", "plain")
+    table = ss.get.ranked_features(cells).set_index("feature").sort_index()
+    np.testing.assert_allclose(table["difference"], means[marked].mean(0) - means[~marked].mean(0), atol=1e-5)
+    assert table["explained"].isna().all()
+    ss.tl.rank_features(cells, "cell_type", "plain", explain=True)
+    assert 10 < ss.get.ranked_features(cells)["explained"].head(20).count() <= 20
+
+
+def test_counts_and_transitions_need_no_layers(cells, busiest):
+    found = []
+    for out in ("memory", None):
+        ss.tl.steer_feature(cells, busiest, 5, mask="beta", out=out)
+        found.append((ss.get.counts(cells).X.toarray(), ss.get.transitions(cells, "cell_type", n_neighbors=3)))
+    changed = (found[0][0] != cells.X.toarray()).any(1)
+    np.testing.assert_array_equal(changed, cells.obs["beta"])
+    assert (found[0][0] != found[1][0]).mean() < 1e-3
+    pd.testing.assert_frame_equal(found[0][1], found[1][1])

@@ -61,9 +61,13 @@ def test_every_verb_works_on_disk_and_never_writes_there(planted_fit, feature, t
         ss.tl.compare_observed(adata, "condition", "control")
         ss.tl.sweep(adata, feature, [0, 2])
         ss.tl.screen_features(adata, term="beta programme")
+        ss.tl.rank_features(adata, "condition", "control", sample_key="donor")
         ss.tl.steer_feature(adata, feature, 2, key_added="stored", out=tmp_path / f"{id(adata)}.zarr")
     assert_same_effects(on_disk, in_memory)
     np.testing.assert_allclose(ss.get.stacked(on_disk).X, ss.get.stacked(in_memory).X, atol=1e-5)
+    assert (ss.get.counts(on_disk).X != ss.get.counts(in_memory).X).nnz == 0
+    assert ss.get.ranked_features(on_disk).equals(ss.get.ranked_features(in_memory))
+    assert ss.get.transitions(on_disk, "condition").equals(ss.get.transitions(in_memory, "condition"))
     assert ss.get.features(on_disk, key="screen", groupby="cell_type").equals(
         ss.get.features(in_memory, key="screen", groupby="cell_type")
     )
@@ -163,6 +167,9 @@ def test_a_cluster_gives_the_same_results_also_when_a_worker_is_killed(
         np.testing.assert_allclose(*(screened.uns["screen"]["effects"] for screened in screens), atol=1e-5)
         ss.tl.steer_feature(adata, feature, 2, groupby="cell_type", out=tmp_path / "steered.zarr", client=client)
         assert_same_store(tmp_path / "steered.zarr", large)
+        assert (ss.get.counts(adata, client=client).X != ss.get.counts(large).X).nnz < 100
+        ranked = [ss.tl.rank_features(adata, "condition", "control", client=c, copy=True) for c in (client, None)]
+        np.testing.assert_allclose(*(ss.get.ranked_features(each)["explained"] for each in ranked), atol=1e-4)
 
         submit, victims = client.submit, [next(iter(client.run(os.getpid).values()))]
 

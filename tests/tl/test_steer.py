@@ -291,7 +291,7 @@ def test_a_feature_of_two_programmes_is_polysemantic_and_a_pure_one_is_not(toy):
         ((99, 2), {}, "no feature 99.*0 to 4"),
         ((-1, 2), {}, "no feature -1"),
         ((DEAD, 2), {}, r"dead.*\[1, 2, 3\]"),
-        (("3", 2), {}, "whole number, not '3'"),
+        (("3", 2), {}, "whole number, not the text '3'"),
         (([0, 0], 2), {}, "each once"),
         ((0, float("nan")), {}, "alpha.*nan"),
         ((0, float("inf")), {}, "alpha.*inf"),

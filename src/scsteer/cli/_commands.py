@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 import scsteer as ss
-from scsteer._constants import DESCRIPTION_FILE, NEUTRAL, WEIGHTS_FILE
+from scsteer._constants import DESCRIPTION_FILE, NEUTRAL, SIGNIFICANCE, WEIGHTS_FILE
 from scsteer._messages import logger, unknown
 from scsteer.cli._demo import demo
 from scsteer.cli._findings import best_terms, log_outcome
@@ -29,11 +29,10 @@ def run(args: Namespace) -> None:
         if job.has_features and not args.relearn and args.load_features is None:
             job.reuse()
         else:
-            job.learn(one_term="sweep" in keys)
-        features = job.features()
+            job.learn()
         if "sweep" in keys:
-            ss.tl.sweep(job.data, features, alphas, term=args.term, **job.editing)
-        ss.tl.steer_feature(job.data, features, alpha, out=job.out, **job.editing)
+            ss.tl.sweep(job.data, job.features, alphas, **job.editing)
+        ss.tl.steer_feature(job.data, job.features, alpha, out=job.out, **job.editing)
     for key in keys:
         log_outcome(job.data, key, args.mod)
     folder.write(job.data, keys, job.table, args.groupby, args.mod)
@@ -54,18 +53,33 @@ def learn(args: Namespace) -> None:
 def features(args: Namespace) -> None:
     with started(args, [args.output]) as job:
         job.reuse()
-    table = ss.get.features(job.data, term=args.term, gene=args.gene, groupby=args.groupby, mod=args.mod)
-    table = table.iloc[: args.top].reset_index()
-    if args.output is None:
-        print_table(table, brief=["feature", "label", "stable", "n_cells", "term", "groups", "match"])
-    else:
-        write_all({args.output: partial(write_table, table)})
+    options = {"term": args.term, "gene": args.gene, "mask": job.mask, "groupby": args.groupby, "mod": args.mod}
+    table = ss.get.features(job.data, **options).iloc[: args.top].reset_index()
+    _show(table, args.output, ["feature", "label", "stable", "n_cells", "term", "groups", "match", "matched_term"])
+
+
+def loadings(args: Namespace) -> None:
+    with started(args, [args.output]) as job:
+        job.reuse()
+    _show(ss.get.loadings(job.data, tf=args.tf, mod=args.mod).reset_index(), args.output)
+
+
+def rank(args: Namespace) -> None:
+    _check_suffix(args)
+    options = {"groupby": args.groupby, "sample_key": args.sample_key, "explain": args.explain, "key_added": args.key}
+    with started(args, [args.output, args.table]) as job:
+        job.reuse()
+        ss.tl.rank_features(job.data, args.condition_key, args.reference, **options, **job.running, rng=args.seed)
+    table = ss.get.ranked_features(job.data, args.key, mod=args.mod)
+    write_all({args.table: partial(write_table, table), args.output: partial(write_data, job.data)})
+    best = table[table["pval_adj"] < SIGNIFICANCE].groupby(["condition", "group"], sort=False).head(5)
+    print_table(best, brief=["condition", "group", "feature", "label", "auroc", "pval_adj", "explained"])
 
 
 def steer(args: Namespace) -> None:
     with started(args, _result_paths(args)) as job:
         job.reuse()
-        ss.tl.steer_feature(job.data, job.features(), args.alpha, out=job.out, key_added=args.key, **job.editing)
+        ss.tl.steer_feature(job.data, job.features, args.alpha, out=job.out, key_added=args.key, **job.editing)
     _write_result(job)
     print_table(best_terms(job.data, args.key, args.mod))
 
@@ -73,7 +87,7 @@ def steer(args: Namespace) -> None:
 def sweep(args: Namespace) -> None:
     with started(args, _result_paths(args)) as job:
         job.reuse()
-        ss.tl.sweep(job.data, job.features(), args.alpha, term=args.term, key_added=args.key, **job.editing)
+        ss.tl.sweep(job.data, job.features, args.alpha, key_added=args.key, **job.editing)
     _write_result(job)
     print_table(best_terms(job.data, args.key, args.mod, n=1))
 
@@ -87,6 +101,20 @@ def towards(args: Namespace) -> None:
     summary = ss.get.summary(job.data, args.key, mod=args.mod)
     used = pd.DataFrame({"feature": summary["features"], "alpha": summary["alphas"]})
     print_table(used.join(job.table[["label", "genes", "term"]], on="feature"))
+
+
+def counts(args: Namespace) -> None:
+    with started(args, [args.output]) as job:
+        job.reuse()
+        steered = ss.get.counts(job.data, args.key, **job.running, rng=args.seed)
+    write_all({args.output: partial(write_data, steered)})
+
+
+def transitions(args: Namespace) -> None:
+    with started(args, [args.output]) as job:
+        job.reuse()
+        table = ss.get.transitions(job.data, args.groupby, args.key, **job.running)
+    _show(table, args.output)
 
 
 def report(args: Namespace) -> None:
@@ -105,6 +133,13 @@ def download(args: Namespace) -> None:
         raise unknown("pretrained model", args.model, PRETRAINED)
     logger.info("%s is downloaded, and loads. It is in these folders:", as_backbone(args.model).name)
     print(*(cache for cache in (Path(HF_HUB_CACHE), pooch.os_cache("scsteer")) if cache.is_dir()), sep="\n")
+
+
+def _show(table: pd.DataFrame, path: Path | None, brief: list[str] | None = None) -> None:
+    if path is None:
+        print_table(table, brief)
+    else:
+        write_all({path: partial(write_table, table)})
 
 
 def _check_suffix(args: Namespace) -> None:
@@ -132,5 +167,20 @@ def _write_result(job: Job) -> None:
 
 
 COMMANDS: dict[str, Callable[[Namespace], None]] = {
-    command.__name__: command for command in (run, demo, learn, features, steer, sweep, towards, report, download)
+    command.__name__: command
+    for command in (
+        run,
+        demo,
+        learn,
+        features,
+        loadings,
+        rank,
+        steer,
+        sweep,
+        towards,
+        counts,
+        transitions,
+        report,
+        download,
+    )
 }

@@ -36,10 +36,9 @@ def demo(args: Namespace) -> None:
     logger.info("Learning features on %s blood cells (Kang et al. 2018).", f"{adata.n_obs:,}")
     ss.tl.learn_features(adata, **options)
     for _, key, sweep_key, terms in _EXPERIMENTS:
-        feature = ss.get.features(adata, term=terms[0]).index[0]
-        ss.tl.sweep(adata, feature, term=terms[0], key_added=sweep_key, **options)
+        ss.tl.sweep(adata, terms[0], key_added=sweep_key, **options)
         out = "memory" if folder and key == "steered" else None
-        ss.tl.steer_feature(adata, feature, _ALPHA, out=out, key_added=key, **options)
+        ss.tl.steer_feature(adata, terms[0], _ALPHA, out=out, key_added=key, **options)
     if folder:
         folder.write(adata, keys, ss.get.features(adata, groupby="cell_type"), "cell_type", args.mod)
     for title, _, sweep_key, terms in _EXPERIMENTS:
@@ -64,5 +63,5 @@ def _findings(adata: AnnData, title: str, sweep_key: str, terms: list[str]) -> s
             found.set_index("term")["pval_adj"].reindex(terms, fill_value=1.0).to_numpy()
         )
     lines += ["  " + line for line in aligned(table).splitlines()]
-    lines.append(indent(fill(f"{outcome(swept)} Control p = {swept['pval_control']:.2f}.", 98), "  "))
+    lines.append(indent(fill(outcome(swept), 98), "  "))
     return "\n".join(lines)

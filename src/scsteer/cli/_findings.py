@@ -6,6 +6,7 @@ import scsteer as ss
 from scsteer._arguments import Data
 from scsteer._messages import logger
 from scsteer.cli._outputs import has_terms
+from scsteer.pl._view import verdict_text
 
 
 def best_terms(data: Data, key: str, mod: str, n: int = 5) -> pd.DataFrame:
@@ -30,15 +31,19 @@ def outcome(summary: dict) -> str:
         usable = summary["usable_alphas"]
         span = f"Alphas from {min(usable):g} to {max(usable):g} are" if usable else "No alpha is"
         span = f"Only alpha {usable[0]:g} is" if len(usable) == 1 else span
-        return f"The sweep's verdict on {summary['term']!r}: {summary['behaviour']}. {span} in the usable range."
+        verdict = verdict_text(summary["behaviour"], summary["pval_control"])
+        return f"The sweep's verdict on {summary['term']!r}: {verdict}. {span} in the usable range."
+    if not summary["features"]:
+        return "No feature was chosen, and no cell was edited."
     edit = "The combination" if "gap_closed" in summary else f"Alpha {', '.join(f'{a:g}' for a in summary['alphas'])}"
     text = (
         f"{edit} reached {summary['n_reached']:,} of {summary['n_cells']:,} cells in the model {summary['model']!r}: "
         f"{summary['n_up']:,} genes went up and {summary['n_down']:,} down."
     )
     if "gap_closed" in summary:
+        low, high = summary["gap_closed_interval"]
         text += (
-            f" On held-out cells it closes {summary['gap_closed']:.0%} of the gap, and "
+            f" On held-out cells it closes {summary['gap_closed']:.0%} of the gap ({low:.0%} to {high:.0%}), and "
             f"{summary['fraction_closer']:.0%} of them end closer to the target."
         )
     return text

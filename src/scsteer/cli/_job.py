@@ -86,6 +86,12 @@ class Job:
         return {name: getattr(self.args, name) for name in names} | {"client": self.client, "rng": self.args.seed}
 
     @property
+    def running(self) -> dict[str, Any]:
+        """The arguments of a verb that takes its counts from the fit or from a result."""
+        names = ("mod", "device", "batch_size")
+        return {name: getattr(self.args, name) for name in names} | {"client": self.client, "model": self.model}
+
+    @property
     def steering(self) -> dict[str, Any]:
         """The arguments of every verb that steers."""
         args = self.args
@@ -111,14 +117,13 @@ class Job:
 
         check_out(self.target, self.out)
 
-    def learn(self, *, one_term: bool = False) -> None:
-        """Learn or load features. `one_term` says that a sweep will need `--term` to name just one."""
+    def learn(self) -> None:
+        """Learn or load features."""
         args = self.args
         sets = None if args.gene_sets == "none" else args.gene_sets or "GO_BP"
         if args.term is not None and sets is not None:
             # The terms of other species are among the human ones.
-            terms = load_gene_sets(sets, "human")
-            (terms.find_one if one_term else terms.find)(args.term)
+            load_gene_sets(sets, "human").find(args.term)
         options: dict[str, Any] = self.common | {"block": args.block, "gene_sets": sets}
         if args.load_features is not None:
             ss.tl.load_features(self.data, args.load_features, model=self.model, **options)
@@ -148,13 +153,13 @@ class Job:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The features, the best match to `--term` first."""
-        return ss.get.features(self.data, term=self.args.term, groupby=self.args.groupby, mod=self.args.mod)
+        args = self.args
+        mask = self.mask if args.term is not None and args.mode == "scale" else None
+        return ss.get.features(
+            self.data, term=args.term, mask=mask, groupby=args.groupby, mod=args.mod, model=self.model
+        )
 
-    def features(self) -> list[int]:
-        """The features to steer."""
-        if self.args.feature is not None:
-            return self.args.feature
-        best = self.table.iloc[0]
-        doubt = " It is not stable." if pd.notna(best["stable"]) and not best["stable"] else ""
-        logger.info("Feature %d (%s) matches %r best.%s", best.name, best["label"], self.args.term, doubt)
-        return [int(best.name)]
+    @property
+    def features(self) -> list[int | str]:
+        """The features to steer, by number or label, or the term that chooses one."""
+        return self.args.feature or [self.args.term]

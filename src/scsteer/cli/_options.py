@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip")
+
 
 def whole(least: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
@@ -14,6 +16,11 @@ def whole(least: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def feature(text: str) -> int | str:
+    """A number, or else a label."""
+    return whole(0)(text) if text.lstrip("-").replace(".", "").isdecimal() or not text else text
 
 
 def number(text: str) -> float:
@@ -26,6 +33,15 @@ def path(text: str) -> Path:
     if not text:
         raise ArgumentTypeError("the path is empty")
     return Path(text).expanduser()
+
+
+def table_path(text: str) -> Path:
+    """A name that promises another format would get a file that its program cannot open."""
+    suffixes = [suffix.lower() for suffix in path(text).suffixes]
+    formats = suffixes[:-1] if suffixes and suffixes[-1] in _COMPRESSIONS else suffixes
+    if formats and formats[-1] not in (".csv", ".tsv", ".tab", ".txt"):
+        raise ArgumentTypeError(f"tables are written as text, so {text!r} has to end in .csv or .tsv")
+    return path(text)
 
 
 def _layers(text: str) -> str | Path:
@@ -41,6 +57,7 @@ def _option(*flags: str, **settings: Any) -> tuple[str, tuple[tuple[str, ...], d
 COUNT: dict[str, Any] = {"type": whole(1), "metavar": "N"}
 _SWITCH = {"action": "store_true"}
 _FILE = {"type": path, "metavar": "FILE"}
+_TABLE = {"type": table_path, "metavar": "FILE"}
 OPTIONS = dict(
     [
         _option(
@@ -93,7 +110,7 @@ OPTIONS = dict(
             nargs="+",
             action="append",
             metavar=("COLUMN", "VALUE"),
-            help="edit only the cells with one of these "
+            help="take only the cells with one of these "
             "values in an obs column, or, with no value, where it is true; repeat it to require several",
         ),
         _option("--max-cells", **COUNT, help="edit a random sample of at most this many cells"),
@@ -126,8 +143,8 @@ OPTIONS = dict(
             "file), none, or PATH.zarr, which a killed run resumes (default: memory, or none with --backed)",
         ),
         _option("--key", metavar="NAME", help="the name to store the result under (default: %(default)s)"),
-        _option("--gene-table", **_FILE, help="write every gene's effect, as CSV or .tsv"),
-        _option("--term-table", **_FILE, help="write every term's enrichment, as CSV or .tsv"),
+        _option("--gene-table", **_TABLE, help="write every gene's effect, as CSV or .tsv"),
+        _option("--term-table", **_TABLE, help="write every term's enrichment, as CSV or .tsv"),
         _option("--summary", **_FILE, help="write the headline facts, as JSON"),
         _option("--device", help="such as cpu or cuda:1 (default: the best that there is)"),
         _option("--batch-size", **COUNT, help="cells to run together (default: as many as fit)"),

@@ -1,12 +1,12 @@
 """The command's arguments and their help."""
 
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from textwrap import dedent, fill, indent
 from typing import Any, NoReturn
 
 from scsteer import __version__
-from scsteer.cli._options import COUNT, OPTIONS, number, path, whole
+from scsteer.cli._options import COUNT, OPTIONS, feature, number, path, table_path, whole
 
 _ABOUT = """\
 Split a single-cell model's hidden state into features, turn one up or down, and
@@ -36,6 +36,8 @@ _LEARNING = "model genes block n_features k batch_key load_features gene_sets"
 _EDIT = {"the edit": "mode cells max_cells at_genes", "the statistics": "groupby sample_key de controls"}
 _RESULT = "gene_table term_table summary key"
 _COMPUTING = {"computing": "device batch_size scheduler seed threads quiet debug"}
+_RERUN = {"the model": "model genes", "reading the input": "mod backed"} | _COMPUTING
+_TABLE = "write the table there, as CSV or .tsv, and not to stdout"
 _LIGHT = {"other options": "mod backed threads quiet debug"}
 
 
@@ -67,6 +69,8 @@ def _conflict(args: Namespace) -> str | None:
         return "--layers memory puts the layers into the output file, so it needs -o"
     if args.command == "report" and args.output.suffix.lower() not in (".html", ".htm"):
         return f"the report is a web page, so -o {args.output} has to end in .html"
+    if args.command == "counts" and args.output.suffix != ".h5ad":
+        return f"the counts are an AnnData, so -o {args.output} has to end in .h5ad"
     return None
 
 
@@ -75,7 +79,21 @@ def build() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"scsteer {__version__}")
     parser.set_defaults(**dict.fromkeys([*OPTIONS, "input", "output", "term", "feature"]))
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
-    for add in (_run, _demo, _learn, _features, _steer, _sweep, _towards, _report, _download):
+    for add in (
+        _run,
+        _demo,
+        _learn,
+        _features,
+        _loadings,
+        _rank,
+        _steer,
+        _sweep,
+        _towards,
+        _counts,
+        _transitions,
+        _report,
+        _download,
+    ):
         add(commands)
     return parser
 
@@ -104,14 +122,17 @@ def _share(parser: ArgumentParser, groups: dict[str, str]) -> None:
 
 
 def _output(parser: ArgumentParser, metavar: str, text: str, *, required: bool = False) -> None:
-    parser.add_argument("-o", "--output", type=path, metavar=metavar, required=required, help=text)
+    parser.add_argument(
+        "-o", "--output", type=table_path if text is _TABLE else path, metavar=metavar, required=required, help=text
+    )
 
 
 def _which_feature(parser: ArgumentParser, alphas: list[float], about_alphas: str) -> None:
     group = parser.add_argument_group("the feature")
     choice = group.add_mutually_exclusive_group(required=True)
-    choice.add_argument("--term", metavar="TEXT", help="take the feature that best matches a term's name or id")
-    choice.add_argument("--feature", type=whole(0), nargs="+", metavar="N", help="or these, from `scsteer features`")
+    choice.add_argument("--term", metavar="TEXT", help="take the feature that best matches a term in the edited cells")
+    text = "or these, by the number or the quoted label that `scsteer features` gives"
+    choice.add_argument("--feature", type=feature, nargs="+", metavar="N", help=text)
     meaning = "with --mode scale, 2 doubles the feature, 1 changes nothing, 0 removes it and -2 inverts it"
     group.add_argument(
         "--alpha", type=number, nargs="+", default=alphas, metavar="A", help=f"{meaning}. {about_alphas}"
@@ -182,12 +203,74 @@ def _features(commands: Any) -> None:
         """,
     )
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--term", metavar="TEXT", help="sort by the match to a term's name, part of it, or its id")
+    choice.add_argument("--term", metavar="TEXT", help="sort by the match to a term's name, words of it, or its id")
     choice.add_argument("--gene", help="or by the match to a gene")
     parser.add_argument("--groupby", metavar="COLUMN", help="add the groups of this obs column that each feature marks")
     parser.add_argument("-n", "--top", **COUNT, help="keep the first N features (default: all)")
-    _output(parser, "FILE", "write the table there, as CSV or .tsv, and not to stdout")
-    _share(parser, {"other options": "gene_sets " + _LIGHT["other options"]})
+    _output(parser, "FILE", _TABLE)
+    _share(parser, {"other options": "cells gene_sets " + _LIGHT["other options"]})
+
+
+def _loadings(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "loadings INPUT",
+        "list what each feature does to each gene",
+        "INPUT comes from learn or run. The table has a row for each gene, and a column for each feature's number.",
+        "scsteer loadings learned.h5ad --tf -o factors.csv",
+    )
+    parser.add_argument("--tf", action="store_true", help="keep only the transcription factors")
+    _output(parser, "FILE", _TABLE)
+    _share(parser, _LIGHT)
+
+
+def _rank(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "rank INPUT --condition-key COLUMN --reference CONDITION",
+        "find the features that differ between conditions",
+        "INPUT comes from learn or run. It prints the first five significant features of each condition and group.",
+        "scsteer rank learned.h5ad --condition-key condition --reference ctrl --sample-key donor --table ranked.csv",
+    )
+    add = parser.add_argument_group("the contrasts").add_argument
+    add("--condition-key", metavar="COLUMN", required=True, help="the obs column of conditions or knock-outs")
+    add("--reference", metavar="CONDITION", required=True, help="the one that each other is compared with")
+    text = "steer the strongest features back, for the share that each explains (default: not for gene-token models)"
+    add("--explain", action=BooleanOptionalAction, help=text)
+    add("--table", type=table_path, metavar="FILE", help="write every feature's row, as CSV or .tsv")
+    _share(parser, {"the statistics": "groupby sample_key key"} | _RERUN)
+    _result_file(parser, "ranked_features")
+
+
+def _counts(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "counts INPUT -o FILE",
+        "write the cells' own counts as they would be after an edit",
+        "INPUT comes from steer, towards or run. Any tool can take the output. Its cells are no replicates of INPUT's.",
+        "scsteer counts off.h5ad -o without_interferon.h5ad",
+    )
+    _output(parser, "FILE", "the .h5ad file to write", required=True)
+    _stored_result(parser)
+
+
+def _transitions(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "transitions INPUT --groupby COLUMN",
+        "say what the edited cells become",
+        "INPUT comes from steer, sweep, towards or run. For each group's edited cells, it lists the share that their "
+        "nearest real cells would give each label, before and after.",
+        "scsteer transitions moved.h5ad --groupby cell_type",
+    )
+    parser.add_argument("--groupby", metavar="COLUMN", required=True, help="the obs column of labels")
+    _output(parser, "FILE", _TABLE)
+    _stored_result(parser)
+
+
+def _stored_result(parser: ArgumentParser) -> None:
+    parser.add_argument("--key", metavar="NAME", default="steered", help="the result to read (default: steered)")
+    _share(parser, _RERUN)
 
 
 def _steer(commands: Any) -> None:
@@ -211,8 +294,8 @@ def _sweep(commands: Any) -> None:
         commands,
         "sweep INPUT (--term TEXT | --feature N) [--alpha A ...]",
         "steer at many strengths, and say what the feature does",
-        "INPUT comes from learn or run. The verdict is activator, repressor, mixed or inert, about --term or else the "
-        "feature's best term. It prints each alpha's best terms, and stores no layers.",
+        "INPUT comes from learn or run. The verdict is activator, repressor, unspecific, mixed, inert or untested, "
+        "about --term or else the feature's best term. It prints each alpha's best terms, and stores no layers.",
         """
         scsteer sweep learned.h5ad --feature 12 --summary verdict.json
         scsteer sweep learned.h5ad --term "cell cycle" --alpha -2 0 2 -o swept.h5ad
@@ -228,7 +311,8 @@ def _towards(commands: Any) -> None:
         commands,
         "towards INPUT --groupby COLUMN --source GROUP --target GROUP",
         "find the features that move one group of cells to another",
-        "INPUT comes from learn or run. It prints the features and their alphas, and scores them on held-out cells.",
+        "INPUT comes from learn or run. If the groups differ, it prints the features and their alphas, and scores them "
+        "on held-out cells.",
         "scsteer towards learned.h5ad --groupby condition --source ctrl --target stim -o moved.h5ad",
     )
     add = parser.add_argument_group("the search").add_argument

@@ -1,6 +1,7 @@
 """Exact activations by group and by cell, also where `X_sae` has only each cell's largest."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,15 @@ from scsteer.data.checksums import digest, name_keys, row_hashes
 from scsteer.data.target import Target
 from scsteer.features.fit import Fit, GroupSums
 from scsteer.stats.features import group_totals
+from scsteer.stats.sampling import at_most
+
+if TYPE_CHECKING:
+    from scsteer.runner import Runner
+    from scsteer.sae.autoencoder import SAE
 
 SCORES_PER_CELL = 64
 _MOST_GROUPS, _ALL_GROUPS, _KEPT_CELLS, _COMPARED_CELLS = 200, 600, 1024, 20_000
+_SAMPLED_CELLS = 48
 
 
 def is_cut(n_features: int, *, gene_tokens: bool) -> bool:
@@ -34,16 +41,55 @@ def activity_by_group(target: Target, fit: Fit, codes: np.ndarray, compute: Comp
         found, rows = fit.activity["by_labels"][key], np.argsort(order)
         return GroupSums(sums=found["sums"][rows], squares=found["squares"][rows], firing=found["firing"][rows])
     from scsteer.features.scoring import Scores
+
+    runner, sae = _scorer(target, fit, compute)
+    runner.announce(len(codes), 0)
+    return Scores.of(runner, sae, np.zeros(0, int), [codes]).groups[0]
+
+
+def activations_of(target: Target, fit: Fit, rows: np.ndarray, compute: Compute) -> sparse.csr_array:
+    """Of sorted `rows`. Cells whose activations were not all kept take another pass."""
+    if not is_cut(fit.n_features, gene_tokens=fit.gene_tokens):
+        return fit.scores(target.adata)[rows]
+    if fit.activity is not None and ((places := _kept_places(target, fit)[rows]) >= 0).all():
+        return sparse.csr_array(fit.activity["values"][places])
+    from scsteer.features.scoring import mean_activations
+    from scsteer.models.devices import check_memory
+
+    what = f"The activations of {len(rows):,} cells"
+    check_memory(24 * len(rows) * fit.n_features, what, "Take a sample of the cells first.")
+    return mean_activations(*_scorer(target, fit, compute), rows)
+
+
+def activations_among(target: Target, fit: Fit, chosen: np.ndarray, compute: Compute) -> sparse.csr_array:
+    """Of the `chosen` cells, or of a sample of them where `X_sae` leaves activations out."""
+    rows = np.flatnonzero(chosen)
+    if is_cut(fit.n_features, gene_tokens=fit.gene_tokens):
+        kept = rows[_kept_places(target, fit)[rows] >= 0]
+        rows = kept if len(kept) >= _SAMPLED_CELLS else at_most(rows, _SAMPLED_CELLS, np.random.default_rng(0))
+    return activations_of(target, fit, rows, compute)
+
+
+def _kept_places(target: Target, fit: Fit) -> np.ndarray:
+    """Each cell's row among the kept activations, or -1. Its scores vouch that the name is still that cell's."""
+    if fit.activity is None:
+        return np.full(target.adata.n_obs, -1)
+    places = pd.Index(fit.activity["names"]).get_indexer(cell_names(target.adata))
+    named = np.flatnonzero(places >= 0)
+    shown = fit.scores(target.adata)[named].tocoo()
+    places[named[shown.row[fit.activity["values"][places[named[shown.row]], shown.col] != shown.data]]] = -1
+    return places
+
+
+def _scorer(target: Target, fit: Fit, compute: Compute) -> tuple["Runner", "SAE"]:
     from scsteer.features.weights import restore_sae, resume
 
     if compute.get("model") is None and fit.model["source"] is None:
         raise ValueError(
-            f"These cells or groups are new since {fit.model['name']} scored them, and it is not stored. Score them "
-            "again with ss.tl.load_features(adata, adata, model=...)."
+            f"These cells or groups are new since {fit.model['name']} scored them, and it is not stored. Pass it as "
+            "model= where the call takes one, or score them again with ss.tl.load_features(adata, adata, model=...)."
         )
-    runner = resume(target, fit, None, None, compute)
-    runner.announce(len(codes), 0)
-    return Scores.of(runner, restore_sae(fit.sae), np.zeros(0, int), [codes]).groups[0]
+    return resume(target, fit, None, None, compute), restore_sae(fit.sae)
 
 
 def grouping_key(scores: sparse.csr_array, codes: np.ndarray) -> tuple[str, np.ndarray]:

@@ -14,6 +14,7 @@ from scsteer.models.backbone import State
 from scsteer.runner import Chunk, Runner
 from scsteer.sae.autoencoder import SAE
 from scsteer.stats.features import MAX_GENES, correlations, own_genes, participating_genes, strongest_genes
+from scsteer.stats.sampling import evenly_by_size
 from scsteer.steering.edits import Edit
 from scsteer.steering.engine import Steering
 from scsteer.steering.screen import own_gene_slopes
@@ -32,7 +33,7 @@ def of_cell_features(
 ) -> tuple[GeneLists, np.ndarray]:
     """The lists and the loadings (features, genes), found by steering some of each feature's cells in the sample."""
     positions = background.positions.astype(np.int64)
-    picks = [sample.rows[_spread_over(column)] for column in activations.T]
+    picks = [sample.rows[evenly_by_size(column, _MOVED_CELLS)] for column in activations.T]
     rows = np.unique(np.concatenate([sample.rows[:1], *picks]))
     state = State.joined(list(runner.each(lambda state, _: state, rows, "Annotating")))
     genes = torch.from_numpy(positions).to(runner.device)
@@ -48,14 +49,6 @@ def of_cell_features(
             loadings[feature] = -removed / max(1, len(cells))
     own = own_genes(correlations(expression, activations).T, loadings)
     return _padded(own, raises, lowers), loadings
-
-
-def _spread_over(activations: np.ndarray) -> np.ndarray:
-    """A few of the cells where a feature fires, at even steps from its weakest activation to its strongest."""
-    firing = np.flatnonzero(activations)
-    count = min(len(firing), _MOVED_CELLS)
-    ranks = ((np.arange(count) + 0.5) * len(firing) / max(1, count)).astype(int)
-    return firing[np.argsort(activations[firing], kind="stable")[ranks]]
 
 
 def of_token_features(

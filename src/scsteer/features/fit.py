@@ -189,10 +189,7 @@ class Fit:
         alive = np.flatnonzero(self.sae["typical"] != 0)
         for feature in features:
             if isinstance(feature, bool | np.bool_) or not isinstance(feature, int | np.integer):
-                raise TypeError(
-                    f"A feature is a whole number, not {feature!r}. Find one with ss.get.features(adata, "
-                    "term=...).index."
-                )
+                raise TypeError(f"A feature is a whole number, a label or a term, not {feature!r}.")
             if not 0 <= feature < self.n_features:
                 raise ValueError(f"There is no feature {feature}: they run from 0 to {self.n_features - 1}.")
             if feature not in alive:

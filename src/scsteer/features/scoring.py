@@ -76,6 +76,13 @@ class Scores:
         return cls(sparse.vstack(shown, format="csr"), whole, groups, np.concatenate(marks), totals)
 
 
+def mean_activations(runner: Runner, sae: SAE, rows: np.ndarray) -> sparse.csr_array:
+    """All the activations of sorted `rows`, from a pass through the model."""
+    runner.announce(len(rows), 0)
+    scored = runner.map(_score, sae, runner.parts(rows), "Scoring cells")
+    return sparse.vstack([sparse.csr_array(means) for means, *_ in scored], format="csr")
+
+
 class GeneSums:
     """Values of (token, feature) pairs, summed by feature and by the token's gene."""
 

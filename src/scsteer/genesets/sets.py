@@ -8,7 +8,8 @@ from typing import NotRequired, TypedDict
 import numpy as np
 from scipy import sparse
 
-from scsteer._messages import unknown
+from scsteer._messages import logger, unknown
+from scsteer.genesets.terms import containing, named
 
 
 class StoredGeneSets(TypedDict):
@@ -62,24 +63,23 @@ class GeneSets:
         """The mean over each term's genes: from (rows, genes) to (rows, terms)."""
         return (self.unweighted @ effects.T).T / np.maximum(self.sizes, 1)
 
+    def named(self, text: str) -> np.ndarray:
+        return named(str(text), self.names, self.ids)
+
     def find(self, text: str) -> np.ndarray:
-        """The term with this name or id, or else those whose names contain it, whatever the case."""
-        wanted = " ".join(str(text).split()).casefold()
-        names = [name.casefold() for name in self.names]
-        for found in (
-            np.flatnonzero(self.names == text),
-            [row for row, name in enumerate(names) if wanted in (name, self.ids[row].casefold())],
-            [row for row, name in enumerate(names) if wanted and wanted in name],
-        ):
-            if len(found):
-                return np.asarray(found)
-        raise unknown("term", text, self.names)
+        """The term with this name or id, or else those whose names hold these whole words."""
+        found = self.named(text)
+        if not len(found) and not len(found := containing(str(text), self.names)):
+            raise unknown("term", text, self.names)
+        return found
 
     def find_one(self, text: str) -> int:
         found = self.find(text)
         if len(found) > 1:
             shortest = sorted(self.names[found], key=len)[:5]
             raise ValueError(f"{len(found)} terms match {text!r}. Name one in full, such as one of {shortest}.")
+        if self.names[found[0]] != text:
+            logger.info("%r is taken for the term %r.", text, self.names[found[0]])
         return int(found[0])
 
     def to_uns(self) -> StoredGeneSets:

@@ -5,18 +5,21 @@ from scsteer._arguments import Data
 from scsteer._docs import shared_parameters
 from scsteer.data.target import Target
 from scsteer.features.fit import Fit
+from scsteer.features.lookup import find_features
 from scsteer.stats.enrichment import overlap_genes, themes
 
 
 @shared_parameters
-def feature_terms(adata: Data, feature: int | None = None, *, distinct: bool = False, mod: str = "rna") -> pd.DataFrame:
+def feature_terms(
+    adata: Data, feature: int | str | None = None, *, distinct: bool = False, mod: str = "rna"
+) -> pd.DataFrame:
     """The terms that are enriched among each feature's own genes, best first.
 
     Parameters
     ----------
     {adata}
     feature
-        One feature's number. By default all.
+        One feature, by number, label or term. By default all.
     distinct
         Leave out a term that rests on mostly the same genes as a better one.
     {mod}
@@ -25,10 +28,11 @@ def feature_terms(adata: Data, feature: int | None = None, *, distinct: bool = F
     -------
     `feature`, `term`, `term_id`, `overlap`, `size`, `pval` and Benjamini–Hochberg's `pval_adj`, which is below 0.05.
     """
-    fit = Fit.of(Target.of(adata, mod).adata)
+    target = Target.of(adata, mod)
+    fit = Fit.of(target.adata)
     table, sets = fit.feature_terms, fit.gene_sets
     if feature is not None:
-        table = table[table["feature"] == fit.check_features([feature])[0]]
+        table = table[table["feature"] == find_features(target, fit, [feature])[0][0]]
     if sets is None:
         return table.assign(term=pd.Series(dtype=object), term_id=pd.Series(dtype=object))
     if distinct:

@@ -1,21 +1,20 @@
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
-from scsteer._arguments import Data
+from scsteer._arguments import Data, Features, as_list
 from scsteer._docs import shared_parameters
 from scsteer._messages import unknown
 from scsteer.data.target import Target
 from scsteer.features.activity import activity_by_group
 from scsteer.features.fit import Fit
+from scsteer.features.lookup import find_features
 
 _BASES = ("umap", "tsne", "draw_graph_fa", "pca")
 
 
 @shared_parameters
 def activations(
-    adata: Data, features: Sequence[int] | None = None, *, rows: np.ndarray | None = None, mod: str = "rna"
+    adata: Data, features: Features | None = None, *, rows: np.ndarray | None = None, mod: str = "rna"
 ) -> pd.DataFrame:
     """Activations as a table of cells and features. For a gene-token model, those beyond a cell's 64 largest are 0.
 
@@ -23,14 +22,15 @@ def activations(
     ----------
     {adata}
     features
-        The features' numbers. By default all.
+        By number, label or term. By default all.
     rows
         The positions of the cells. By default all.
     {mod}
     """
-    cells = Target.of(adata, mod).adata
+    target = Target.of(adata, mod)
+    cells = target.adata
     fit, kept = Fit.of(cells), slice(None) if rows is None else rows
-    columns = np.arange(fit.n_features) if features is None else fit.check_features(list(features))
+    columns = np.arange(fit.n_features) if features is None else find_features(target, fit, as_list(features))[0]
     values = fit.scores(cells)[kept][:, columns].toarray()
     return pd.DataFrame(values, index=cells.obs_names[kept], columns=pd.Index(columns, name="feature"))
 
@@ -64,7 +64,7 @@ def activity(adata: Data, groupby: str, *, mod: str = "rna") -> pd.DataFrame:
 
 
 @shared_parameters
-def embedding(adata: Data, basis: str | None = None, *, mod: str = "rna") -> pd.DataFrame:
+def embedding(adata: Data, basis: str | None = None, *, color: str | None = None, mod: str = "rna") -> pd.DataFrame:
     """The RNA cells' places on an embedding that the object already has.
 
     Parameters
@@ -73,6 +73,8 @@ def embedding(adata: Data, basis: str | None = None, *, mod: str = "rna") -> pd.
     basis
         Its `obsm` key, with or without `X_`: of the RNA, or else of the MuData around it. By default the first
         there is of UMAP, t-SNE, the force-directed graph and PCA.
+    color
+        An `obs` column to add as a third.
     {mod}
 
     Returns
@@ -89,7 +91,10 @@ def embedding(adata: Data, basis: str | None = None, *, mod: str = "rna") -> pd.
                     raise ValueError(f"obsm[{key!r}] is no embedding: it needs to be dense, with two columns or more.")
                 label = key.removeprefix("X_").upper()
                 table = pd.DataFrame(values[:, :2].astype(float), holder.obs_names, [f"{label}1", f"{label}2"])
-                return table if table.index.equals(cells.obs_names) else table.reindex(cells.obs_names)
+                table = table if table.index.equals(cells.obs_names) else table.reindex(cells.obs_names)
+                if color is not None:
+                    table.insert(2, color, target.column(color).array, allow_duplicates=True)
+                return table
     if basis is not None:
         raise unknown("embedding (basis=)", basis, dict.fromkeys([*cells.obsm, *target.data.obsm]))
     return pd.DataFrame(index=cells.obs_names)

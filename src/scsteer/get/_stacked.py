@@ -61,7 +61,7 @@ def stacked(
     size = None if max_cells is None else whole_number("max_cells", max_cells)
     rows = at_most(reached, size, np.random.default_rng(result.edit.rng))
     check_memory(16 * len(rows) * len(columns), f"{len(rows):,} cells twice", "Pass genes=, or a smaller max_cells.")
-    runner = lazy_runner(target, fit, result, Compute(model=model, device=device))
+    runner = lazy_runner(target, fit, result, Compute(model=model, device=device), checked=False)
     values = np.concatenate(values_of(target, fit, result, runner, rows, columns))
 
     sides = np.repeat(["baseline", "steered"], len(rows))

@@ -9,6 +9,7 @@ from scsteer._docs import shared_parameters
 from scsteer.data.target import Target, stored
 from scsteer.features.fit import Fit
 from scsteer.results.provenance import is_result
+from scsteer.results.ranking import Ranking
 from scsteer.results.result import Result
 from scsteer.results.screen import Screen
 from scsteer.stats.features import STABLE
@@ -32,7 +33,7 @@ def results(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
     target, rows = Target.of(adata, mod), {}
     for key, entry in target.adata.uns.items():
         if is_result(entry):
-            verb, problem = stored(target.adata, key).get("params", {}).get("verb", ""), ""
+            verb, problem = _verb(target, key), ""
             try:
                 result = _read(target, key)
                 if isinstance(result, Result):
@@ -65,17 +66,25 @@ def parameters(adata: Data, key: str | None = None, *, mod: str = "rna") -> dict
     result = _read(target, key)
     if isinstance(result, Screen):
         return _plain(result.params) | {"groupby": None}
-    params = result.params
+    params: dict[str, Any] = dict(result.params)
     params["groupby"] = params.pop("group_key")
+    if isinstance(result, Ranking):
+        return _plain(params)
     if result.terms is None:
         params["gene_sets"] = None
     observed = result.current_observed(target)
     return _plain(params) | ({} if observed is None else {"observed": _plain(observed["params"])})
 
 
-def _read(target: Target, key: str) -> Result | Screen:
-    entry = target.adata.uns.get(key)
-    return Screen.of(target, key) if is_result(entry) and "effects" in entry else Result.of(target, key)
+def _read(target: Target, key: str) -> Result | Screen | Ranking:
+    verb = _verb(target, key) if is_result(target.adata.uns.get(key)) else None
+    if verb == "rank_features":
+        return Ranking.of(target, key)
+    return Screen.of(target, key) if verb == "screen_features" else Result.of(target, key)
+
+
+def _verb(target: Target, key: str) -> str:
+    return stored(target.adata, key).get("params", {}).get("verb", "")
 
 
 def _of_fit(fit: Fit) -> dict[str, Any]:

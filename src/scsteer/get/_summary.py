@@ -10,6 +10,7 @@ from scsteer.data.target import Target
 from scsteer.features.fit import Fit
 from scsteer.get._tables import terms
 from scsteer.results.result import Result
+from scsteer.results.verdicts import group_verdicts, overall_verdict
 from scsteer.stats.sweep import USABLE_DISTANCE, mirrored_terms, usable_range
 
 
@@ -28,10 +29,17 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     which says "uncontrolled" where there are none.
 
     One edit adds `n_up` and `n_down` genes, `distance` (how many times as far from real cells the steered ones end) and
-    `usable`. A sweep adds `term`, `behaviour`, `pval_control`, `symmetry` (1 where opposite edits have exactly opposite
-    effects), `mirrored_terms`, `distances` and `usable_alphas`. Groups add the table `groups`, and `group_similarity`,
-    the mean correlation of their effects. :func:`~scsteer.tl.steer_towards` adds its held-out scores, and
+    `usable`. Groups add the table `groups`, and `group_similarity`, the mean correlation of their effects.
     :func:`~scsteer.tl.compare_observed` adds `observed_correlation`.
+
+    A sweep adds `term`, `symmetry` (1 where opposite edits have exactly opposite effects), `mirrored_terms`,
+    `distances`, `usable_alphas`, and `pval_control` for the term over all the cells reached, whatever their group. Its
+    `behaviour` is `"activator"` or `"repressor"`; `"unspecific"` if it is one of those but `pval_control` is above
+    0.05; `"mixed"`; `"inert"`; or `"untested"` for too few cells or samples.
+
+    :func:`~scsteer.tl.steer_towards` adds `pval`, for whether source and target differ at all, its held-out scores,
+    `gap_closed_interval` (95%, over the cells or samples that `interval_over` names), the samples `held_out`, and a
+    `note` if it found no difference or could not test for one.
     """
     target = Target.of(adata, mod)
     result = Result.of(target, key)
@@ -56,9 +64,11 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     if result.cells_sampled:
         facts["note"] = "the test ran on a sample of the cells, since there are no layers"
 
-    if result.verdicts is not None:
-        groups = groups.join(result.verdicts.set_index("group"))
-        facts |= _of_sweep(result, groups, None if result.terms is None else terms(adata, key, mod=mod))
+    if result.is_sweep:
+        verdicts = group_verdicts(result)
+        groups = groups.join(verdicts[["behaviour", "symmetry", "pval_control"]])
+        facts |= overall_verdict(result, verdicts)
+        facts |= _of_sweep(result, None if result.terms is None else terms(adata, key, mod=mod))
     else:
         distance = float(result.distances[0])
         facts |= {"alphas": edit.alphas[0].tolist(), "distance": distance, "usable": distance <= USABLE_DISTANCE}
@@ -77,19 +87,12 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     return facts
 
 
-def _of_sweep(result: Result, groups: pd.DataFrame, enriched: pd.DataFrame | None) -> dict[str, Any]:
+def _of_sweep(result: Result, enriched: pd.DataFrame | None) -> dict[str, Any]:
     assert result.programme is not None
     alphas, neutral = result.edit.alphas[:, 0], NEUTRAL[result.edit.mode]
-    # The whole gets the verdict of most cells, and the p-value of the largest group that has it.
-    groups = groups.dropna(subset="behaviour").sort_values("n_reached", ascending=False, kind="stable")
-    cells = groups.groupby("behaviour", observed=True)["n_reached"].sum()
-    agreed = cells.max() > cells.sum() / 2 or len(cells) == 1
     return {
         "alphas": alphas.tolist(),
         "term": result.programme.names[0],
-        "behaviour": str(cells.idxmax()) if agreed else "mixed",
-        "pval_control": float(groups.loc[groups["behaviour"] == cells.idxmax(), "pval_control"].iloc[0]),
-        "symmetry": float(groups["symmetry"].mean()),
         "mirrored_terms": None if enriched is None else mirrored_terms(enriched, alphas, neutral),
         "distances": result.distances.tolist(),
         "usable_alphas": usable_range(alphas, result.distances <= USABLE_DISTANCE, neutral).tolist(),

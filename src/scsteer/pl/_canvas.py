@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
@@ -19,7 +20,10 @@ Panels = Axes | Sequence[Axes] | np.ndarray | None
 # Okabe and Ito's colours, which stay apart in every common kind of colour blindness.
 UP, DOWN, PALE_UP, PALE_DOWN = "#D55E00", "#0072B2", "#F0C4A0", "#A6D2EC"
 USABLE, GREY, INK = "#DFF2EB", "#C8CCD1", "#444A52"
+ACTIVATION = LinearSegmentedColormap.from_list("activation", [GREY, "#56B4E9", DOWN, "#00264D"])
 TEXT, SMALL = 9, 8
+PAGE = 7.2
+"""The inches across a journal's two columns."""
 
 _TEXTS = {
     "alpha": "Which of a sweep's alphas. By default the nearest to one step above neutral.",

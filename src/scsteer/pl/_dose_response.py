@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 
 from scsteer import get
 from scsteer._arguments import Data
-from scsteer.pl._canvas import DOWN, INK, UP, USABLE, Canvas, Panels, name_points, plot_parameters, say
-from scsteer.pl._view import View, rows_of, strongest
+from scsteer.pl._canvas import DOWN, INK, PAGE, UP, USABLE, Canvas, Panels, name_points, plot_parameters, say
+from scsteer.pl._view import View, rows_of, strongest, verdict_text
 
 
 @plot_parameters
@@ -50,13 +50,14 @@ def dose_response(
             terms += best.loc[best["term"] != terms[0], "term_id"].tolist()
     of_terms = rows_of(get.term_effects(adata, terms, key, mod=mod), group=group)
 
-    canvas = Canvas(ax, (9.2, 3.9), 2)
+    canvas = Canvas(ax, (PAGE, 4.4), 2)
     left, right = canvas.axes
     left.set(title="Genes", ylabel="Effect (steered − unsteered)")
     right.set(title="Terms", ylabel="Mean effect on the term's genes")
     _curves(left, of_genes, "gene", view)
     _curves(right, of_terms, "term", view)
-    verdict = view.summary["behaviour"] if group is None else view.summary["groups"].loc[group, "behaviour"]
+    facts = view.summary if group is None else view.summary["groups"].loc[group]
+    verdict = verdict_text(facts["behaviour"], facts["pval_control"])
     usable = (
         "Shaded: where the steered cells stay near real ones." if view.summary["usable_alphas"] else "No α is usable."
     )
@@ -77,4 +78,4 @@ def _curves(ax: Axes, table: pd.DataFrame, name: str, view: View) -> None:
         ax.plot(curves.index, curves[label], color=colour, marker="o", markersize=2.5, linewidth=1, gid=label)
     ax.set_xlabel("α")
     ends = [curves.index[-1]] * len(colours), curves.iloc[-1]
-    name_points(ax, *ends, curves.columns.tolist(), colours, width=28)
+    name_points(ax, *ends, curves.columns.tolist(), colours, width=24)

@@ -1,13 +1,13 @@
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 
 from scsteer import get
 from scsteer._arguments import Data, whole_number
 from scsteer.pl._canvas import (
+    ACTIVATION,
     DOWN,
-    GREY,
     INK,
+    PAGE,
     SMALL,
     TEXT,
     Canvas,
@@ -19,16 +19,15 @@ from scsteer.pl._canvas import (
     say,
 )
 from scsteer.pl._scatter import scatter_cells
-from scsteer.pl._view import feature_name, model_name, rows_of
+from scsteer.pl._view import feature_name, feature_numbers, model_name, rows_of
 
 _GROUPS = 12
-_ACTIVATION = LinearSegmentedColormap.from_list("activation", [GREY, "#56B4E9", DOWN, "#00264D"])
 
 
 @plot_parameters
 def feature(
     adata: Data,
-    feature: int,
+    feature: int | str,
     *,
     groupby: str | None = None,
     basis: str | None = None,
@@ -44,7 +43,7 @@ def feature(
     ----------
     {adata}
     feature
-        The feature's number.
+        Its number or label, or a term.
     groupby
         An `obs` column, such as the cell type. Adds a panel of the 12 most active groups.
     basis
@@ -60,14 +59,13 @@ def feature(
     """
     whole_number("n_genes", n_genes)
     whole_number("n_terms", n_terms)
+    (feature,) = feature_numbers(adata, [feature], mod)
     terms = get.feature_terms(adata, feature, distinct=True, mod=mod).head(n_terms)
     row, places = get.features(adata, mod=mod).loc[feature], get.embedding(adata, basis, mod=mod)
     groups = None if groupby is None else rows_of(get.activity(adata, groupby, mod=mod), feature=feature)
-    widths = [1.1, 4.2] + [3] * (groups is not None) + [3.6] * (not places.empty)
-    genes = row["genes"].split(",")[:n_genes]
-    height = 1.1 + max(2.6, 0.17 * len(genes), 0.33 * len(terms))
-    ratios = [1, 1.7] + [1.7] * (groups is not None) + [3.1] * (not places.empty)
-    canvas = Canvas(ax, (sum(widths), height), len(widths), width_ratios=ratios)
+    genes, n_panels = row["genes"].split(",")[:n_genes], 2 + (groups is not None) + (not places.empty)
+    height = max(2.6, 0.17 * len(genes), 0.33 * len(terms))
+    canvas = Canvas(ax, (PAGE if n_panels > 2 else 5.3, 1.1 + height * -(-n_panels // 2)), n_panels, columns=2)
     panels = iter(canvas.axes)
 
     _genes(next(panels), genes)
@@ -76,7 +74,7 @@ def feature(
         _groups(next(panels), groups, str(groupby))
     if not places.empty:
         panel, values = next(panels), get.activations(adata, [feature], mod=mod)[feature].to_numpy()
-        scatter_cells(panel, places, values, cmap=_ACTIVATION, colorbar_loc=None)
+        scatter_cells(panel, places, values, cmap=ACTIVATION, colorbar_loc=None)
         scale = panel.figure.colorbar(panel.collections[-1], cax=panel.inset_axes((1.02, 0.1, 0.035, 0.8)))
         scale.ax.tick_params(labelsize=SMALL)
         panel.set_title("Activation")
@@ -101,7 +99,7 @@ def _terms(ax: Axes, terms: pd.DataFrame) -> None:
     if terms.empty:
         say(ax, "No term is enriched.")
     else:
-        bars(ax, terms["term"].tolist(), minus_log10(terms["pval_adj"]), INK, rows=6)
+        bars(ax, terms["term"].tolist(), minus_log10(terms["pval_adj"]), INK, width=28, rows=6)
         ax.set_xlabel("−log10 adjusted p")
 
 

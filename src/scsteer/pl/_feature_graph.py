@@ -43,8 +43,8 @@ def feature_graph(
         raise unknown("component", component, components)
     shown = components[:n_components] if component is None else [component]
     n = max(len(shown), 1)
-    columns = min(4, n if n < 4 else int(np.ceil(np.sqrt(n))))
-    size = (6.5, 6.5) if n == 1 else (2.6 * columns, 0.7 + 2.5 * -(-n // columns))
+    columns = min(3, n if n < 4 else int(np.ceil(np.sqrt(n))))
+    size = (6.5, 6.5) if n == 1 else (2.4 * columns, 0.7 + 2.5 * -(-n // columns))
     canvas = Canvas(ax, size if shown else (5, 2), n, columns=columns)
     if not shown:
         say(canvas.axes[0], "No three features have like genes.")

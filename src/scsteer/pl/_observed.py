@@ -4,10 +4,10 @@ from scsteer import get
 from scsteer._arguments import Data, whole_number
 from scsteer._constants import UNGROUPED
 from scsteer._messages import unknown
-from scsteer.pl._canvas import DOWN, INK, Canvas, Panels, name_points, plain, plot_parameters
+from scsteer.pl._canvas import DOWN, INK, PAGE, Canvas, Panels, name_points, plain, plot_parameters
 from scsteer.pl._view import View, rows_of
 
-_COLUMNS = 4
+_COLUMNS = 3
 
 
 @plot_parameters
@@ -40,8 +40,8 @@ def observed(
     if group is not None and str(group) not in set(groups["group"]):
         raise unknown("group (among those that were compared)", group, groups["group"])
     groups = rows_of(groups, group=None if group is None else str(group))
-    columns = 3 if len(groups) in (5, 6, 9) else min(len(groups), _COLUMNS)
-    size = (max(5, 2.9 * columns), max(4, 0.8 + 2.2 * -(-len(groups) // columns)))
+    columns = 2 if len(groups) == 4 else min(len(groups), _COLUMNS)
+    size = (min(PAGE, max(5, 2.9 * columns)), max(4, 0.8 + 2.2 * -(-len(groups) // columns)))
     canvas = Canvas(ax, size, len(groups), columns=columns)
     compared = view.params["observed"]
     for number, (panel, (name, correlation)) in enumerate(

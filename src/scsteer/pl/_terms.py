@@ -4,8 +4,10 @@ from matplotlib.axes import Axes
 from scsteer import get
 from scsteer._arguments import Data, whole_number
 from scsteer._constants import SIGNIFICANCE
-from scsteer.pl._canvas import DOWN, INK, SMALL, UP, Canvas, Panels, bars, minus_log10, plot_parameters, say
+from scsteer.pl._canvas import DOWN, INK, PAGE, SMALL, UP, Canvas, Panels, bars, minus_log10, plot_parameters, say
 from scsteer.pl._view import SPECIFIC, View, rows_of
+
+_LONG = 20
 
 
 @plot_parameters
@@ -46,7 +48,7 @@ def terms(
     sides = [rows_of(enriched, alpha=at, direction=side) for at, side in zip(alphas, ("up", "down"), strict=True)]
     shown = [(side[side["term"] == side["theme"]] if distinct else side).head(n_terms) for side in sides]
     rows = max(3, *map(len, shown))
-    canvas = Canvas(ax, (9.2, 1.35 + 0.33 * rows), 2)
+    canvas = Canvas(ax, (PAGE, 1.5 + 0.33 * rows), 2)
     longest = minus_log10(pd.concat(shown)["pval_adj"]).max(initial=1)
     for panel, table, other, at, (name, colour) in zip(
         canvas.axes, shown, sides[::-1], alphas, (("up", UP), ("down", DOWN)), strict=True
@@ -55,15 +57,27 @@ def terms(
         if table.empty:
             say(panel, "No term is enriched.")
             continue
-        drawn = bars(panel, table["term"].tolist(), minus_log10(table["pval_adj"]), colour, rows=rows)
+        drawn = bars(panel, table["term"].tolist(), minus_log10(table["pval_adj"]), colour, width=26, rows=rows)
         marks = table["pval_control"] <= SPECIFIC if "pval_control" in table else [False] * len(table)
         counts = zip(table["overlap"], table["size"], marks, strict=True)
         panel.bar_label(drawn, [f"{k}/{n}{' *' * mark}" for k, n, mark in counts], padding=2, size=SMALL, color=INK)
-        panel.set(xlabel="−log10 adjusted p", xlim=(0, 1.35 * longest))
+        panel.set_xlabel("−log10 adjusted p")
+        if longest > _LONG:
+            # One ribosomal term at 1e-89 would flatten all the others.
+            panel.set_xscale("log")
+            panel.set_xlim(1, longest**1.5)
+            panel.set_xticks(
+                ticks := [tick for tick in (1, 3, 10, 30, 100, 300) if tick <= 2 * longest], map(str, ticks)
+            )
+            panel.minorticks_off()
+        else:
+            panel.set_xlim(0, 1.5 * longest)
         if alphas[0] != alphas[1]:
             for label, shared in zip(panel.get_yticklabels(), table["term_id"].isin(other["term_id"]), strict=True):
                 label.set_fontweight("bold" if shared else "normal")
-    note = "Numbers are the top genes in the term, of its tested genes."
+    note = "Numbers are the top genes in the term, of its tested genes." + " The axis is logarithmic." * bool(
+        longest > _LONG
+    )
     note += " Bold terms are enriched on both sides." * (alphas[0] != alphas[1])
     controlled = {at for at, side in zip(alphas, sides, strict=True) if side.count().get("pval_control", 0)}
     if controlled:

@@ -4,7 +4,7 @@ from matplotlib.ticker import PercentFormatter
 
 from scsteer import get
 from scsteer._arguments import Data
-from scsteer.pl._canvas import DOWN, GREY, INK, SMALL, UP, Canvas, Panels, bars, plot_parameters
+from scsteer.pl._canvas import DOWN, GREY, INK, PAGE, SMALL, UP, Canvas, Panels, bars, plot_parameters, say
 from scsteer.pl._view import View, feature_name
 
 _SCORES = {
@@ -32,15 +32,20 @@ def towards(
         hint = f", or pass key= one of {others}" if others else ""
         raise ValueError(f"There is no combination {key!r}: run ss.tl.steer_towards first{hint}.")
     facts = view.summary
+    if not facts["features"]:
+        canvas = Canvas(ax, (PAGE, 1.6), 2)
+        say(canvas.axes[0], "No feature was chosen.")
+        say(canvas.axes[1], f"p = {facts['pval']:.2g}")
+        return canvas.finish(view.edit, view.model, facts["note"], show=show)
     features = get.features(adata, mod=mod).loc[facts["features"]].assign(alpha=facts["alphas"])
     features = features.sort_values("alpha", ascending=False)
     names = [feature_name(number, label) for number, label in features["label"].items()]
 
     rows = max(len(names), 9)
-    canvas = Canvas(ax, (9.2, 1.4 + 0.2 * rows), 2, width_ratios=(1, 1))
+    canvas = Canvas(ax, (PAGE, 1.6 + 0.2 * rows), 2, width_ratios=(1, 1.5))
     left, right = canvas.axes
     changes = features["alpha"].to_numpy() - view.neutral
-    for bar in bars(left, names, changes, np.where(changes > 0, UP, DOWN), width=48, lines=1, rows=6):
+    for bar in bars(left, names, changes, np.where(changes > 0, UP, DOWN), width=34, lines=1, rows=6):
         bar.set_x(view.neutral)
     left.axvline(view.neutral, color=INK, linewidth=0.5)
     left.relim()
@@ -57,6 +62,9 @@ def towards(
     note = (
         "The gap is between the mean outputs of source and target. The plain difference shifts the whole hidden state."
     )
+    if np.isfinite(interval := facts["gap_closed_interval"]).all():
+        note += f" The gap closed is {interval[0]:.0%} to {interval[1]:.0%} (95%, over {facts['interval_over']})."
+    note += f" {facts['note']}" if "note" in facts else ""
     if not facts["usable"]:
         note += (
             f" Outside the usable range: the steered cells are {facts['distance']:.1f} times as far from real cells."

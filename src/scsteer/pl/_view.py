@@ -31,6 +31,29 @@ def feature_names(summary: Mapping[str, Any]) -> list[str]:
     return [feature_name(*pair) for pair in zip(summary["features"], summary["labels"], strict=True)]
 
 
+def feature_numbers(adata: Data, names: list, mod: str) -> list[int]:
+    """Of features that are named by number, label or term."""
+    return get.activations(adata, names, rows=np.zeros(0, int), mod=mod).columns.tolist()
+
+
+def marking_features(activity: pd.DataFrame, features: pd.DataFrame, n: int) -> list[int]:
+    """For each group of `get.activity` in turn, the `n` stable features that stand out most in it."""
+    trusted = features.index[features["stable"].fillna(value=True).astype(bool)]
+    table = activity[activity["feature"].isin(trusted)] if len(trusted) else activity
+    level = table["activation"].abs()
+    table = table.assign(mark=table["share"] * (level / level.groupby(table["feature"]).transform("sum")) ** 2)
+    best = table[table["mark"] > 0].sort_values("mark", ascending=False, kind="stable").drop_duplicates("feature")
+    by_group = dict(list(best.groupby("group", sort=False)["feature"]))
+    return [int(feature) for group in table["group"].unique() for feature in list(by_group.get(group, []))[:n]]
+
+
+def verdict_text(behaviour: str, pval_control: float) -> str:
+    """A sweep's verdict, never without its controls."""
+    if behaviour == "untested":
+        return "untested (too few cells or samples)"
+    return f"{behaviour} ({'uncontrolled' if np.isnan(pval_control) else f'control p = {pval_control:.2g}'})"
+
+
 def rows_of(table: pd.DataFrame, **labels: Any) -> pd.DataFrame:
     """The rows with these labels. A label that is None asks for nothing."""
     for column, value in labels.items():
@@ -110,6 +133,7 @@ class View:
         named = f"Feature {features[0]}" if len(features) == 1 else f"{len(features)} features"
         if "source" in self.summary:
             source, target = (", ".join(self.summary[side]) for side in ("source", "target"))
+            named = named if features else "no feature"
             return f"{source} → {target} with {named[0].lower()}{named[1:]}"
         done = {"scale": "scaled", "add": "added", "set": "set"}[mode]
         alphas = set(self.summary["alphas"])
@@ -119,14 +143,14 @@ class View:
         return self.edit + ("" if alpha is None else f", α = {alpha:g}") + ("" if group is None else f", in {group}")
 
     def expected_term(self) -> str | None:
-        """The term that was named before the result was seen: a sweep's programme, or a lone feature's best term."""
+        """The term that was named before the result was seen: the one steered or swept, or a lone feature's best."""
         if self.is_sweep:
             return self.summary["term"]
-        if self.terms is None or len(self.summary["features"]) > 1:
+        if self.terms is None or len(self.summary["features"]) != 1:
             return None
         # A result on other gene sets than the features' may not know that term.
         known = get.terms(self.adata, self.key, mod=self.mod)["term"]
-        best = get.features(self.adata, mod=self.mod).loc[self.summary["features"][0], "term"]
+        best = self.params["term"] or get.features(self.adata, mod=self.mod).loc[self.summary["features"][0], "term"]
         return best if (known == best).any() else None
 
 

@@ -31,6 +31,8 @@ def check_controls_fit(test: TestSettings, n_genes: int, n_groups: int, n_edits:
 def with_controls(result: Result, runner: Runner, fit: Fit, sizes: np.ndarray) -> Result:
     """The real and the random effects on a sample of the cells that were reached, going by their edit `sizes`."""
     test, conditions = result.test, result.conditions
+    if not len(result.edit.features):
+        return replace(result, controls=None)
     probe = distance_from_probe(result.edit.alphas[:, 0], NEUTRAL[result.edit.mode]).argmin()
     controlled = conditions[((conditions["edit"] == probe) | test.control_every_alpha) & (conditions["n_reached"] > 0)]
     if result.genes is None or not test.n_controls or not len(controlled):

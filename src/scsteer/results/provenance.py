@@ -119,15 +119,20 @@ def salts_of(sizes: np.ndarray) -> np.ndarray:
     return sizes.view(np.uint32).astype(np.uint64)
 
 
-def cells_digest(target: Target, sizes: np.ndarray) -> str:
+def _cell_keys(target: Target, sizes: np.ndarray) -> np.ndarray:
     """Where no cell was edited, their activations tell them apart."""
     if sizes.any() or SCORES_KEY not in target.adata.obsm:
-        return digest(np.sort(sizes))
-    return digest(np.sort(cell_hashes(scores_in(target.adata))))
+        return sizes
+    return cell_hashes(scores_in(target.adata))
+
+
+def cells_digest(target: Target, sizes: np.ndarray) -> str:
+    return digest(np.sort(_cell_keys(target, sizes)))
 
 
 def labels_digest(target: Target, name: str, sizes: np.ndarray, chosen: np.ndarray) -> str:
-    return digest(np.sort((label_hashes(target.labels(name)) * (2 * salts_of(sizes) + np.uint64(1)))[chosen]))
+    salts = salts_of(sizes) if (keys := _cell_keys(target, sizes)) is sizes else keys
+    return digest(np.sort((label_hashes(target.labels(name)) * (2 * salts + np.uint64(1)))[chosen]))
 
 
 def recorded_labels(

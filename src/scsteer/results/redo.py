@@ -1,6 +1,6 @@
 """Going back to a stored result: from its sums where they still hold, and through the model where they do not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
@@ -21,36 +21,58 @@ from scsteer.results.layers import Values, stored_values
 from scsteer.results.observed import Contrast
 from scsteer.results.provenance import StaleError, recorded_labels
 from scsteer.results.result import Contrasted, Observed, Result, TestSettings
-from scsteer.results.run import Tally, edits_of, model_values, tested_genes
+from scsteer.results.run import Tally, edits_of, model_parts, model_values, tested_genes
 from scsteer.results.steer import main_job, planned_strata, steer
 from scsteer.results.tables import check_design, group_effects, labels_of, sums_of, with_gene_table
 from scsteer.results.terms import concluded, with_terms
 from scsteer.runner import Runner
 from scsteer.stats.sampling import as_measured, at_most
 
-_CELLS_AT_DEPTH = 256
+_CELLS_AT_DEPTH = _PART = 256
 LazyRunner = Callable[[], Runner]
 
 
-def lazy_runner(target: Target, fit: Fit, result: Result, compute: Compute) -> LazyRunner:
-    """The model on the counts that made the result. It is loaded only if it is called for."""
+def lazy_runner(target: Target, fit: Fit, result: Result, compute: Compute, *, checked: bool = True) -> LazyRunner:
+    """The model on the counts that made the result. It is loaded only if it is called for.
+
+    Unless the caller has `checked` them, or means to run on what is there now, all those counts are compared first.
+    """
 
     @cache
     def runner() -> Runner:
+        if not checked:
+            result.check(target, every_cell=True)
         return runner_on(target, fit, result.provenance.find_counts(target)[0], result.edit.gene_symbols, compute)
 
     return runner
 
 
 def values_of(
-    target: Target, fit: Fit, result: Result, runner: LazyRunner, rows: np.ndarray, genes: np.ndarray
+    target: Target,
+    fit: Fit,
+    result: Result,
+    runner: LazyRunner,
+    rows: np.ndarray,
+    genes: np.ndarray,
+    edit: int | None = 0,
 ) -> Values:
-    """Some reached cells' values of some background genes: from the layers, or else from the model."""
-    if (values := stored_values(target, result.provenance, result.background.take(genes), rows)) is not None:
+    """Some cells' values of some background genes, under one edit or none: from the layers, or else from the model."""
+    wanted = result.background.take(genes)
+    if (values := stored_values(target, result.provenance, wanted, rows)) is not None:
         return values
-    result.check(target, every_cell=True)
-    baseline, steered = model_values(runner(), fit, result.edit, 0, rows)
-    return baseline[:, genes], steered[:, genes]
+    chosen = result.provenance.chosen(target) & (edit is not None)
+    return model_values(runner(), fit, result.edit, edit or 0, rows, wanted.positions, chosen)
+
+
+def values_in_parts(
+    target: Target, fit: Fit, result: Result, runner: LazyRunner, rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, Values]]:
+    """Any number of reached cells' values of all the background genes, some of the sorted `rows` at a time."""
+    while len(rows) and (values := stored_values(target, result.provenance, result.background, rows[:_PART])):
+        yield rows[:_PART], values
+        rows = rows[_PART:]
+    if len(rows):
+        yield from model_parts(runner(), fit, result.edit, 0, rows, result.background.positions)
 
 
 def retested(target: Target, fit: Fit, result: Result, test: TestSettings, compute: Compute) -> Changes:

@@ -1,8 +1,8 @@
 """A result, as `uns[key]` holds it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,9 @@ TESTS_OF_CELLS = ("wilcoxon", "t-test")
 # scanpy's dotplot and its like would draw X or .raw if this named a column. Their error then shows this text.
 NO_COLUMN = "steering (plot ss.get.stacked(adata) instead)"
 SCANPY_PARAMS = {"reference": "baseline", "use_raw": False, "layer": None, "corr_method": "bonferroni"}
-_MADE_BY = {"sweep": "sweep", "screen": "screen_features"}
+_MADE_BY = {"sweep": "sweep", "screen": "screen_features", "ranked_features": "rank_features"}
+STEERING = ("steer_feature", "sweep", "steer_towards")
+_READ_WITH = {"screen_features": "ss.get.features", "rank_features": "ss.get.ranked_features"}
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,13 @@ class Towards(TypedDict):
     gap_closed: float
     gap_closed_mean_difference: float
     n_held_out: int
+    pval: float
+    """That source and target do not differ; NaN where there were too few samples to test."""
+    gap_closed_interval: np.ndarray
+    interval_over: Literal["cells", "samples"]
+    held_out: np.ndarray
+    """The samples, if whole ones were held out."""
+    note: NotRequired[str]
 
 
 class Contrasted(TypedDict):
@@ -139,6 +148,7 @@ class Result:
     terms: pd.DataFrame | None = None
     controls: Controls | None = None
     verdicts: pd.DataFrame | None = None
+    """For each group of a sweep, the `direction` in which its programme moved, whatever the controls did."""
     observed: Observed | None = None
 
     @classmethod
@@ -151,12 +161,7 @@ class Result:
     @classmethod
     def stored(cls, target: Target, key: str, fit: Fit, *, whole: bool = True) -> Self:
         """The stored result, if it is of this `fit`. Only a `whole` one can vouch for counts and layers."""
-        entry = read_entry(target, key, fit, whole=whole)
-        if "effects" in entry:
-            raise ValueError(
-                f"{key!r} is a result of ss.tl.screen_features: read it with ss.get.features(adata, key={key!r})."
-            )
-        return cls.from_uns(key, entry, fit.background.species)
+        return cls.from_uns(key, read_entry(target, key, fit, STEERING, whole=whole), fit.background.species)
 
     @classmethod
     def from_uns(cls, key: str, entry: Mapping[str, Any], species: str | None) -> Self:
@@ -266,22 +271,24 @@ class Result:
         return tables
 
 
-def read_entry(target: Target, key: str, fit: Fit, *, whole: bool) -> Mapping[str, Any]:
-    """A result's or a screen's entry in this version's format, if it was made with this `fit`."""
+def read_entry(target: Target, key: str, fit: Fit, verbs: Sequence[str], *, whole: bool) -> Mapping[str, Any]:
+    """An entry in this version's format, if one of these `verbs` made it with this `fit`."""
     uns = target.adata.uns
     if not is_result(uns.get(key)):
         others = [name for name, entry in uns.items() if is_result(entry)]
         hint = f", or pass key= one of {others}" if others else ""
-        raise ValueError(f"There is no result {key!r}: run ss.tl.{_MADE_BY.get(key, 'steer_feature')} first{hint}.")
+        raise ValueError(f"There is no result {key!r}: run ss.tl.{_MADE_BY.get(key, verbs[0])} first{hint}.")
     entry = stored(target.adata, key)
     is_old = format_of(entry, f"uns[{key!r}]") == 1
     if not {"fit", "cells"} <= set(entry["made_from"]) or "verb" not in entry.get("params", {}):
         raise ValueError(f"Only a part of the result {key!r} is left, as after anndata.concat: make it again.")
+    if (verb := entry["params"]["verb"]) not in verbs:
+        getter = _READ_WITH.get(verb, "ss.get.genes")
+        raise ValueError(f"{key!r} is a result of ss.tl.{verb}: read it with {getter}(adata, key={key!r}).")
     entry = _format1.result(entry, key, target, fit, whole=whole) if is_old else entry
     if entry["made_from"]["fit"] != fit.id:
         raise ValueError(
-            f"The result {key!r} was made with other features than the present ones: run "
-            f"ss.tl.{entry['params']['verb']} again."
+            f"The result {key!r} was made with other features than the present ones: run ss.tl.{verb} again."
         )
     return entry
 

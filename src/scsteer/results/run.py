@@ -1,6 +1,6 @@
 """Running a result's edits: the engine's job on one chunk of cells, and what is kept of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -98,8 +98,9 @@ class SteerJob:
     n_tested: int
     pseudobulk: bool = False
     keep_outputs: bool = False
+    """Whether every cell is decoded and kept, reached or not."""
     layer_keys: np.ndarray | None = None
-    """Each decoded gene's key in a checksum. With them, every cell is decoded and kept, for layers."""
+    """Each decoded gene's key in the layers' checksums."""
     reference: Reference | None = None
     """With it, `share` of the cells have their distance to real cells measured, in the first `n_sketched` genes."""
     n_sketched: int = 0
@@ -114,7 +115,7 @@ class SteerJob:
     def _batch(
         self, model: Backbone, sae: SAE, edits: list[Edit], genes: Tensor, sketch: Tensor, state: State, cells: Chunk
     ) -> Tally:
-        chosen, everyone = (cells.strata >= 0) & (cells.n_detected > 0), self.layer_keys is not None
+        chosen, everyone = (cells.strata >= 0) & (cells.n_detected > 0), self.keep_outputs
         edited = torch.from_numpy(chosen).to(genes.device)
         steering = Steering(model, sae, state, edits, chosen=edited, genes=genes, everyone=everyone)
         sizes, checksums = np.zeros((len(edits), len(cells)), np.float32), np.zeros(len(cells), np.uint32)
@@ -129,7 +130,7 @@ class SteerJob:
             )
             if self.reference is not None and len(rows):
                 self._measure(outcome, cells, sketch, distances[0], distances[1 + number])
-            if self.keep_outputs or everyone:
+            if everyone:
                 decoded, baseline, steered = (
                     t.cpu().numpy() for t in (steering.rows, steering.baseline, outcome.steered)
                 )
@@ -162,11 +163,51 @@ def run_sample(
     return Tally.joined(runner.map(job, restore_sae(fit.sae), runner.parts(rows), description, strata))
 
 
-def model_values(runner: Runner, fit: Fit, settings: EditSettings, edit: int, rows: np.ndarray) -> Values:
-    """The baseline and steered output (cells, tested genes) of sorted `rows` that an edit reaches."""
-    genes = tested_genes(runner, fit).positions
+def model_parts(
+    runner: Runner,
+    fit: Fit,
+    settings: EditSettings,
+    edit: int,
+    rows: np.ndarray,
+    genes: np.ndarray | None = None,
+    chosen: np.ndarray | None = None,
+) -> Iterator[tuple[np.ndarray, Values]]:
+    """Sorted `rows` a part at a time, with their baseline and steered output for some of the model's `genes`.
+
+    By default those are the tested genes, and all the cells are `chosen` for the edit.
+    """
+    genes = tested_genes(runner, fit).positions if genes is None else genes
     job = SteerJob([edits_of(runner, fit, settings)[edit]], genes, 0, keep_outputs=True)
-    outputs = run_sample(runner, fit, job, rows, "Steering a sample").outputs
-    _, baseline, reached, steered = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
-    order = np.argsort(reached)
-    return baseline[order], steered[order]
+    strata = None if chosen is None else np.where(chosen, 0, -1)
+    runner.announce(len(rows), 2 * len(rows))
+    for tally in runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Steering", strata):
+        # Gene-token models batch cells of like length, so only a whole part is a run of rows.
+        yield from map(_in_order, [tally.outputs] if fit.gene_tokens else [[batch] for batch in tally.outputs])
+
+
+def _in_order(outputs: list[Outputs]) -> tuple[np.ndarray, Values]:
+    rows, baseline, reached, changed = (
+        outputs[0] if len(outputs) == 1 else map(np.concatenate, zip(*outputs, strict=True))
+    )
+    order = np.argsort(rows)
+    if np.array_equal(rows[order], reached):
+        return rows, (baseline, changed)
+    steered = baseline[order]
+    steered[np.searchsorted(rows[order], reached)] = changed
+    return rows[order], (baseline[order], steered)
+
+
+def model_values(
+    runner: Runner,
+    fit: Fit,
+    settings: EditSettings,
+    edit: int,
+    rows: np.ndarray,
+    genes: np.ndarray | None = None,
+    chosen: np.ndarray | None = None,
+) -> Values:
+    """All the `model_parts` as one."""
+    baseline, steered = zip(
+        *(values for _, values in model_parts(runner, fit, settings, edit, rows, genes, chosen)), strict=True
+    )
+    return np.concatenate(baseline), np.concatenate(steered)

@@ -31,11 +31,7 @@ class Screen:
     @classmethod
     def of(cls, target: Target, key: str) -> Self:
         """The stored screen: refused if the object has changed."""
-        entry = read_entry(target, key, Fit.of(target.adata), whole=False)
-        if "effects" not in entry:
-            raise ValueError(
-                f"{key!r} is a result of ss.tl.{entry['params']['verb']}: read it with ss.get.genes or ss.get.terms."
-            )
+        entry = read_entry(target, key, Fit.of(target.adata), ["screen_features"], whole=False)
         screen = cls(Provenance.from_uns(key, entry), entry["params"], entry["effects"])
         try:
             screen.provenance.check(target, every_cell=False)

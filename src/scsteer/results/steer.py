@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from scsteer import __version__
-from scsteer._arguments import Out, as_list, one_of, whole_number
+from scsteer._arguments import Compute, Out, as_list, one_of, whole_number
 from scsteer._constants import MODELLED_KEY, NEUTRAL
 from scsteer._messages import warn
 from scsteer.data.checksums import counts_record
 from scsteer.data.genes import GeneIndex
 from scsteer.data.target import Changes, Target
 from scsteer.features.fit import Fit
+from scsteer.features.lookup import find_features
 from scsteer.features.weights import restore_sae
 from scsteer.genesets import GeneSets, GeneSetsSpec
 from scsteer.models.backbone import LOG_EXPRESSION
@@ -38,10 +39,17 @@ from scsteer.steering.edits import Edit
 _MEASURED_CELLS = 1000
 
 
+def named_features(
+    target: Target, fit: Fit, names: list, mask: object, mode: str, compute: Compute
+) -> tuple[np.ndarray, list[str]]:
+    """The other modes switch a feature on where it is silent, so only scaling looks in the chosen cells."""
+    return find_features(target, fit, names, target.mask(mask) if mode == "scale" else None, compute)
+
+
 def edit_settings(
     fit: Fit,
     verb: str,
-    features: list,
+    features: np.ndarray,
     alphas: np.ndarray,
     *,
     mode: str,
@@ -54,7 +62,7 @@ def edit_settings(
     """A verb's checked arguments; `alphas` is (edits, features)."""
     return EditSettings(
         verb=verb,
-        features=fit.check_features(features),
+        features=features,
         alphas=alphas.astype(np.float64),
         mode=one_of("mode", mode, tuple(NEUTRAL)),
         at_genes=None if at_genes is None else np.array([str(gene) for gene in as_list(at_genes)], object),
@@ -207,6 +215,7 @@ def main_job(
         genes,
         len(tested),
         pseudobulk=test.sample_key is not None and runner.model.output == LOG_EXPRESSION,
+        keep_outputs=layers,
         layer_keys=None if keys is None else keys[:-1],
         reference=fit.reference,
         n_sketched=len(sketched),
@@ -260,7 +269,7 @@ def _own_genes(fit: Fit, edit: Edit, genes: GeneIndex) -> np.ndarray:
     """Which genes are the edit's own: those that it is confined to, or else its features' own."""
     if edit.where is not None:
         return edit.where.any(1).numpy()[genes.positions]
-    own = np.concatenate([fit.own_genes[feature] for feature in edit.features.tolist()])
+    own = np.array([gene for feature in edit.features.tolist() for gene in fit.own_genes[feature]], int)
     return np.isin(genes.positions, fit.background.positions[own])
 
 

@@ -9,6 +9,7 @@ from scsteer._constants import NEUTRAL, SIGNIFICANCE
 from scsteer.data.genes import GeneIndex
 from scsteer.data.genes.sets import gene_sets_name, over_genes, testable
 from scsteer.features.fit import Fit
+from scsteer.features.lookup import term_matches
 from scsteer.genesets import GeneSets, GeneSetsSpec
 from scsteer.results.result import Result
 from scsteer.stats.differential import control_pvalues
@@ -36,9 +37,11 @@ def programme_of(fit: Fit, feature: int, term: str | None, terms: GeneSets | Non
     if term is not None:
         if terms is None:
             raise ValueError(f"term={term!r} needs gene sets that match these genes: pass them as gene_sets=.")
-        return terms.take([terms.find_one(term)])
+        found = terms.take(terms.find(term))
+        taken = term_matches(fit, over_genes(found, fit.background))[0][feature].argmax() if len(found) > 1 else 0
+        return over_genes(found.take([taken]), genes)
     if (best := fit.features["term"].iloc[feature]) and fit.gene_sets is not None:
-        return over_genes(fit.gene_sets.take(fit.gene_sets.find(best)[:1]), genes)
+        return over_genes(fit.gene_sets.take(fit.gene_sets.named(best)[:1]), genes)
     name, symbols = np.array([OWN_GENES], object), fit.background.symbols
     return over_genes(GeneSets(name, name, symbols, as_matrix([fit.own_genes[feature]], len(symbols))), genes)
 
@@ -139,7 +142,7 @@ def _verdicts(result: Result, programme: GeneSets) -> pd.DataFrame:
         verdicts.append(
             {
                 "group": group,
-                "behaviour": verdict(
+                "direction": verdict(
                     found[found["group"] == group], neutral, any_significant_gene=significant[own.index].any()
                 ),
                 "symmetry": symmetry(dict(zip(own["alpha"], effects[own.index], strict=True)), neutral),

@@ -66,6 +66,14 @@ def weighted_sample(weights: np.ndarray, size: int, rng: np.random.Generator) ->
     return np.sort(np.argpartition(rng.exponential(size=len(weights)) / (weights + 1e-30), size)[:size])
 
 
+def evenly_by_size(activations: np.ndarray, size: int) -> np.ndarray:
+    """At most `size` of the cells where a feature fires, at even steps from its weakest activation to its strongest."""
+    firing = np.flatnonzero(activations)
+    count = min(len(firing), size)
+    ranks = ((np.arange(count) + 0.5) * len(firing) / max(1, count)).astype(int)
+    return firing[np.argsort(activations[firing], kind="stable")[ranks]]
+
+
 def at_most(rows: np.ndarray, size: int | None, rng: np.random.Generator) -> np.ndarray:
     """The `rows`, or a sorted random sample of them if they are more than `size`."""
     return rows if size is None or len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))

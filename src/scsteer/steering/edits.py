@@ -35,6 +35,16 @@ class Edit:
         moved: dict[str, Any] = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
         return replace(self, **moved)
 
+    def take(self, kept: Tensor) -> Self:
+        """The edit of some of its features, by their places in it."""
+        return replace(
+            self,
+            features=self.features[kept],
+            alphas=self.alphas[kept],
+            typical=None if self.typical is None else self.typical[kept],
+            where=None if self.where is None else self.where[:, kept],
+        )
+
     def amounts(self, state: State, activations: Tensor) -> Tensor:
         """New minus old activations (cells, tokens, features)."""
         if self.mode == "scale":

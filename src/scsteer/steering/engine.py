@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 class Steering:
     """Edits of the same features, ready to decode for one batch's `state`.
 
-    Only `chosen` cells are edited. With `everyone`, `baseline` has a row for every cell, reached or not.
+    Only `chosen` cells are edited: (cells) or (edits, cells). With `everyone`, `baseline` has a row for every cell.
     """
 
     def __init__(
@@ -42,7 +42,10 @@ class Steering:
         activations = sae.encode(state.hidden).of(edits[0].features, sae.n_features)
         self.amounts = [edit.amounts(state, activations) for edit in edits]
         if chosen is not None:
-            self.amounts = [amounts * chosen[:, None, None] for amounts in self.amounts]
+            by_edit = chosen.expand(len(edits), -1)
+            self.amounts = [
+                amounts * cells[:, None, None] for amounts, cells in zip(self.amounts, by_edit, strict=True)
+            ]
         self.active = (activations != 0).logical_and(~state.padding[..., None]).any(1)
         """Whether each feature fires in each cell."""
 

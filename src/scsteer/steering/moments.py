@@ -34,7 +34,7 @@ class Moments:
         sums = [(members.float() @ baseline).double(), members @ change, members @ change.square_()]
         if totals is not None:
             weights = members * torch.from_numpy(totals).to(members)
-            sums += [weights @ _shares(baseline), weights @ _shares(steered)]
+            sums += [weights @ shares(baseline).double(), weights @ shares(steered).double()]
         keys = present.tolist()
         stacked = torch.stack(sums, dim=1).cpu().numpy()
         return cls(dict(zip(keys, sizes.tolist(), strict=True)), dict(zip(keys, stacked, strict=True)))
@@ -59,6 +59,7 @@ class Moments:
         return sums[:, CHANGE].sum(0) / cells.sum() if len(cells) else None
 
 
-def _shares(log_expression: Tensor) -> Tensor:
-    expression = log_expression.double().expm1().clamp_min_(0)
-    return expression / expression.sum(1, keepdim=True).clamp_min(1e-30)
+def shares(log_expression: Tensor) -> Tensor:
+    """Each gene's share of its cell."""
+    expression = log_expression.clamp(0, 80).expm1_()
+    return expression.div_(expression.sum(1, keepdim=True).clamp_min(1e-30))

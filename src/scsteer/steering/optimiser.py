@@ -1,11 +1,12 @@
 """Finding a few features whose edit moves one group of cells to another."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from scsteer._constants import NEUTRAL
 from scsteer._messages import progress
 from scsteer.models.backbone import State
 from scsteer.sae.autoencoder import SAE
@@ -14,7 +15,11 @@ from scsteer.steering.edits import Edit
 Readout = Callable[[State, Tensor], Tensor]
 """From a state and its edited hidden values to the vectors (cells, dimensions) in which distance is measured."""
 
+Aims = Iterable[tuple[State, Tensor]]
+"""Batches of cells, with the point that each should reach."""
+
 _RATE, _PENALTY = 0.05, 1e-3
+_LEAST_GAIN = 0.002  # of the gap
 
 
 def pooled(state: State, hidden: Tensor) -> Tensor:
@@ -29,24 +34,17 @@ def edited(sae: SAE, state: State, edit: Edit) -> Tensor:
 
 
 def optimise(
-    sae: SAE,
-    edit: Edit,
-    readout: Readout,
-    draw: Callable[[], Iterable[tuple[State, Tensor]]],
-    *,
-    gap: float,
-    max_features: int,
-    steps: int,
+    sae: SAE, edit: Edit, readout: Readout, draw: Callable[[], Aims], *, gap: float, max_features: int, steps: int
 ) -> Edit:
-    """Tune the alphas of `edit`, which start neutral, and keep at most `max_features` of its features.
+    """Tune the alphas of `edit`, and keep at most `max_features` of its features.
 
-    `draw` gives a step's cells, a batch at a time, with the point that each should reach. The loss is their mean
-    squared distance from it, in units of the squared `gap`, plus the study's L1 penalty. The features that do least are
-    dropped bit by bit, so that the others can take over their work.
+    `draw` gives a step's cells. The loss is their mean squared distance from their aims, in units of the squared `gap`,
+    plus the study's L1 penalty. The features that do least are dropped bit by bit, so that the others can take over
+    their work.
     """
-    neutral, n_candidates = edit.alphas, len(edit.features)
-    change = torch.zeros_like(neutral, requires_grad=True)
-    kept, work = torch.ones_like(neutral, dtype=torch.bool), torch.zeros_like(neutral)
+    neutral, n_candidates = NEUTRAL[edit.mode], len(edit.features)
+    change = (edit.alphas - neutral).requires_grad_()
+    kept, work = torch.ones_like(change, dtype=torch.bool), torch.zeros_like(edit.alphas)
     optimiser = torch.optim.Adam([change])
     lengths = sae.decoder[edit.features].norm(dim=1)
     for step in progress(range(steps), "Optimising"):
@@ -62,7 +60,7 @@ def optimise(
             n_cells += len(goal)
         assert change.grad is not None
         change.grad /= n_cells
-        if done < 0.7:
+        if done < 0.7 and n_candidates > max_features:
             change.grad += _PENALTY * change.detach().sign()
         optimiser.param_groups[0]["lr"] = _RATE * min(1.0, 4 * (1 - done))
         optimiser.step()
@@ -71,10 +69,38 @@ def optimise(
         n_kept = min(n_candidates, round(n_candidates * (max_features / n_candidates) ** pruned))
         kept &= torch.zeros_like(kept).index_fill_(0, (work * kept).topk(n_kept).indices, 1)
     chosen = (work * kept).argsort(descending=True, stable=True)[: int((kept & (work > 0)).sum())][:max_features]
-    return replace(
-        edit,
-        features=edit.features[chosen],
-        alphas=(neutral + change.detach())[chosen],
-        typical=None if edit.typical is None else edit.typical[chosen],
-        where=None if edit.where is None else edit.where[:, chosen],
-    )
+    return replace(edit, alphas=neutral + change.detach()).take(chosen)
+
+
+def shortened(sae: SAE, edit: Edit, readout: Readout, training: Aims, validation: Aims, gap: float) -> Edit:
+    """Some of a tuned edit's features: taken one by one, the most useful first, while the `validation` cells gain."""
+    candidates = list(_growing(sae, edit, readout, training))
+    errors, n_cells = torch.zeros(len(candidates)), 0
+    for state, goal in validation:
+        errors += torch.stack([(readout(state, edited(sae, state, c)) - goal).square().sum() for c in candidates]).cpu()
+        n_cells += len(goal)
+    left = (errors / n_cells).sqrt() / gap
+    return candidates[int((left <= left.min() + _LEAST_GAIN).nonzero()[0])]
+
+
+def _growing(sae: SAE, edit: Edit, readout: Readout, training: Aims) -> Iterator[Edit]:
+    """The edits of 1, 2, … features that come nearest to the whole edit, taking each feature's effect as linear."""
+    neutral, n = NEUTRAL[edit.mode], len(edit.features)
+    change, products = edit.alphas - neutral, torch.zeros(n, n, dtype=torch.float64)
+    halved = [replace(edit, alphas=edit.alphas - own / 2) for own in change.diag()]
+    for state, _ in training:
+        effects = torch.stack([readout(state, edited(sae, state, each)).flatten() for each in halved])
+        effects -= readout(state, edited(sae, state, edit)).flatten()
+        products += (effects @ effects.T).cpu()
+    whole = products.sum(1)
+    products += (1e-6 * products.diagonal() + 1e-30).diag()
+
+    def weights(features: list[int]) -> Tensor:
+        return torch.linalg.solve(products[features][:, features], whole[features])
+
+    taken: list[int] = []
+    while len(taken) < n:
+        options = [[*taken, feature] for feature in range(n) if feature not in taken]
+        taken = max(options, key=lambda features: float(weights(features) @ whole[features]))
+        alphas = neutral + change[taken] * weights(taken).float().to(change.device)
+        yield replace(edit.take(torch.tensor(taken, device=change.device)), alphas=alphas)

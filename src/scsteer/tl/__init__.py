@@ -7,6 +7,7 @@ from scsteer.tl._compare_observed import compare_observed
 from scsteer.tl._enrich import enrich
 from scsteer.tl._learn_features import learn_features
 from scsteer.tl._load_features import load_features
+from scsteer.tl._rank_features import rank_features
 from scsteer.tl._rank_genes import rank_genes
 from scsteer.tl._save_features import save_features
 from scsteer.tl._screen_features import screen_features
@@ -23,6 +24,7 @@ __all__ = [
     "enrich",
     "learn_features",
     "load_features",
+    "rank_features",
     "rank_genes",
     "save_features",
     "screen_features",

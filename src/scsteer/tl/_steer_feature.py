@@ -1,14 +1,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from scsteer._arguments import Compute, Data, Out, Rng, features_and_alphas, seed_of
+from scsteer._arguments import Compute, Data, Features, Out, Rng, features_and_alphas, seed_of
 from scsteer._docs import shared_parameters
 from scsteer.data.target import Target
 from scsteer.features.fit import Fit
 from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
 from scsteer.results.result import TestSettings
-from scsteer.results.steer import chosen_cells, edit_settings, first_test, steer
+from scsteer.results.steer import chosen_cells, edit_settings, first_test, named_features, steer
 from scsteer.results.tables import checked
 from scsteer.steering.edits import Mode
 
@@ -16,7 +16,7 @@ from scsteer.steering.edits import Mode
 @shared_parameters
 def steer_feature(
     adata: Data,
-    feature: int | Sequence[int] | Mapping[int, float],
+    feature: Features | Mapping[Any, float],
     alpha: float | Sequence[float] | None = None,
     *,
     mode: Mode = "scale",
@@ -48,7 +48,9 @@ def steer_feature(
     ----------
     {adata}
     feature
-        A feature's number, several to edit together, or a dict of feature to alpha.
+        A feature's number or label, or a term; several to edit together; or a dict of feature to alpha. A term takes
+        the first row of :func:`scsteer.get.features`: in the cells of `mask` if the mode is `"scale"`, which needs the
+        feature to fire there.
     alpha
         The strength: one number, or one for each feature. In the default mode 1 changes nothing and 0 removes the
         feature.
@@ -68,11 +70,12 @@ def steer_feature(
     if only some cells were chosen, and `uns[key_added]` in the layout of scanpy's `rank_genes_groups`. Read the tables
     with :func:`scsteer.get.genes`, :func:`scsteer.get.terms` and :func:`scsteer.get.summary`.
     """
-    features, alphas = features_and_alphas(feature, alpha)
+    wanted, alphas = features_and_alphas(feature, alpha)
     test = checked(TestSettings(de, groupby, sample_key, min_effect, lfc_null))
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
-    names = {"layer": layer, "gene_symbols": gene_symbols}
+    features, terms_taken = named_features(target, fit, wanted, mask, mode, compute)
+    names = {"layer": layer, "gene_symbols": gene_symbols, "term": terms_taken[0] if terms_taken else None}
     edit = edit_settings(fit, "steer_feature", features, alphas[None], mode=mode, at_genes=at_genes, seed=seed, **names)
     runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
     test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)

@@ -1,18 +1,18 @@
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
-from scsteer._arguments import Compute, Data, Out, Rng, as_list, one_of, seed_of, whole_number
+from scsteer._arguments import Compute, Data, Out, Rng, one_of, seed_of, whole_number
 from scsteer._docs import shared_parameters
 from scsteer.data.target import Target
 from scsteer.features.fit import Fit
 from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
 from scsteer.results.provenance import claim
-from scsteer.results.result import TestSettings, Towards
+from scsteer.results.result import TestSettings
 from scsteer.results.steer import check_out, edit_settings, first_test, steer
-from scsteer.results.towards import Groups, Search
+from scsteer.results.towards import Groups, find_combination
 
 
 @shared_parameters
@@ -42,6 +42,8 @@ def steer_towards(
 ) -> Data | None:
     """Find a few features that move one group of cells to another, score them on held-out cells, and steer with them.
 
+    It first tests whether the groups differ. If they do not, at 5%, the result has no features and changes no cell.
+
     Parameters
     ----------
     {adata}
@@ -54,12 +56,13 @@ def steer_towards(
     mode
         `"add"`, or the study's `"scale"`, which cannot switch on a feature that is silent in `source`.
     max_features
-        The most features to use.
+        The most features to use. It takes fewer if a validation part of the cells gains nothing from more.
     objective
         Where distance is measured: in the model's output, or in its hidden state. Scaling aims each cell at the
         target's centre, as the study did; adding aims to shift each by the difference of the two centres.
     sample_key
-        The `obs` column of biological replicates. With it, whole samples are held out and tested, and not cells.
+        The `obs` column of biological replicates. With it, whole samples are held out and tested, and not cells. Under
+        four samples that hold both groups, or five in all, are too few to test the difference: it warns, and steers.
     {gene_sets}
         `"auto"` takes those that annotated the features.
     {n_controls}
@@ -69,10 +72,10 @@ def steer_towards(
 
     Returns
     -------
-    Sets what :func:`steer_feature` sets, for the cells of `source`. :func:`scsteer.get.summary` gives the `features`,
-    `alphas` and `mode` to pass to :func:`steer_feature` on other cells and, on the 30% held out of the search,
-    `fraction_closer`, `gap_closed`, and `gap_closed_mean_difference` for the plain difference of the mean hidden
-    states.
+    Sets what :func:`steer_feature` sets, for the cells of `source`. :func:`scsteer.get.summary` gives the `pval` of the
+    difference; the `features`, `alphas` and `mode` to pass to :func:`steer_feature` on other cells; and, on the 30%
+    held out of the search, `fraction_closer`, `gap_closed` with its `gap_closed_interval`, and
+    `gap_closed_mean_difference` for the plain difference of the mean hidden states.
     """
     one_of("mode", mode, ("add", "scale"))
     one_of("objective", objective, ("expression", "latent"))
@@ -83,15 +86,12 @@ def steer_towards(
     groups = Groups.of(destination, groupby, (source, target), sample_key, np.random.default_rng(seed))
     fit, compute = Fit.of(destination.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
     runner = resume(destination, fit, layer, gene_symbols, compute)
-    test, terms = first_test(runner, fit, TestSettings(sample_key=sample_key), gene_sets, n_controls, seed)
-    found, scores = Search(runner, fit, groups, seed).run(mode, objective, most)
+    test = TestSettings(sample_key=sample_key if groups.has_replicates else None)
+    test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
+    features, alphas, towards = find_combination(runner, fit, groups, mode, objective, most, seed)
 
-    names, alphas = {"layer": layer, "gene_symbols": gene_symbols}, found.alphas.cpu().numpy()[None]
-    edit = edit_settings(
-        fit, "steer_towards", found.features.tolist(), alphas, mode=mode, at_genes=None, seed=seed, **names
-    )
-    sides = {side: [str(name) for name in as_list(own)] for side, own in (("source", source), ("target", target))}
-    towards = cast(Towards, {**scores, **sides, "groupby": groupby, "objective": objective})
+    names = {"layer": layer, "gene_symbols": gene_symbols}
+    edit = edit_settings(fit, "steer_towards", features, alphas[None], mode=mode, at_genes=None, seed=seed, **names)
     result, changes = steer(
         runner, fit, key_added, edit, test, chosen=groups.source, gene_sets=terms, out=out, towards=towards
     )

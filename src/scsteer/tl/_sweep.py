@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from scsteer._arguments import Compute, Data, Rng, as_list, finite_number, one_of, seed_of
+from scsteer._arguments import Compute, Data, Features, Rng, as_list, finite_number, one_of, seed_of
 from scsteer._docs import shared_parameters
 from scsteer.data.target import Target
 from scsteer.features.fit import Fit
@@ -11,7 +11,7 @@ from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
 from scsteer.results.result import METHODS, TestSettings
 from scsteer.results.run import tested_genes
-from scsteer.results.steer import chosen_cells, edit_settings, first_test, steer
+from scsteer.results.steer import chosen_cells, edit_settings, first_test, named_features, steer
 from scsteer.results.tables import checked
 from scsteer.results.terms import programme_of
 from scsteer.steering.edits import Mode
@@ -20,7 +20,7 @@ from scsteer.steering.edits import Mode
 @shared_parameters
 def sweep(
     adata: Data,
-    feature: int | Sequence[int],
+    feature: Features,
     alphas: Iterable[float] = range(-5, 6),
     *,
     term: str | None = None,
@@ -53,11 +53,12 @@ def sweep(
     ----------
     {adata}
     feature
-        A feature's number, or several that share each alpha.
+        A number, label or term as in :func:`steer_feature`, or several that share each alpha.
     alphas
         The strengths. A verdict other than mixed or inert needs some on each side of the one that changes nothing.
     term
-        The programme that the verdict is about. By default the (first) feature's best term, or else its own genes.
+        The programme that the verdict is about; of several that hold these words, the (first) feature's best match. By
+        default the term that named the feature, else its best term, else its own genes.
     {mode, mask, at_genes, groupby, sample_key, de, min_effect, lfc_null, gene_sets}
         `"auto"` takes those that annotated the features.
     {n_controls}
@@ -71,7 +72,7 @@ def sweep(
     Sets `uns[key_added]`, and `obs[key_added + "_edit"]` to the largest edit. It stores no layers. The tables have an
     `alpha` column, and :func:`scsteer.get.summary` gives `behaviour`, `symmetry` and `usable_alphas`.
     """
-    features, strengths = as_list(feature), np.unique([finite_number("alpha", alpha) for alpha in as_list(alphas)])
+    strengths = np.unique([finite_number("alpha", alpha) for alpha in as_list(alphas)])
     if out is not None:
         raise ValueError(f"A sweep stores no layers, so out={out!r} cannot be. Run ss.tl.steer_feature at one alpha.")
     if not len(strengths):
@@ -79,11 +80,15 @@ def sweep(
     test = checked(TestSettings(one_of("DE method", de, METHODS), groupby, sample_key, min_effect, lfc_null))
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
-    names, grid = {"layer": layer, "gene_symbols": gene_symbols, "term": term}, np.outer(strengths, [1] * len(features))
+    features, terms_taken = named_features(target, fit, as_list(feature), mask, mode, compute)
+    names = {"layer": layer, "gene_symbols": gene_symbols, "term": term or (terms_taken[0] if terms_taken else None)}
+    grid = np.outer(strengths, [1] * len(features))
     edit = edit_settings(fit, "sweep", features, grid, mode=mode, at_genes=at_genes, seed=seed, **names)
     runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
     test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
-    programme = programme_of(fit, edit.features[0], term, terms, tested_genes(runner, fit))
+    programme = programme_of(
+        fit, features[0], edit.term, fit.gene_sets if term is None else terms, tested_genes(runner, fit)
+    )
     result, changes = steer(
         runner, fit, key_added, edit, test, chosen=chosen, gene_sets=terms, out=None, programme=programme
     )

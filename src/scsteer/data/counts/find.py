@@ -64,6 +64,12 @@ class Counts:
         for part in np.split(rows, range(_READ_SIZE, len(rows), _READ_SIZE)):
             yield part, self.read(part)
 
+    def others(self) -> "Counts | None":
+        """The columns beside the genes, such as antibodies, if there are any and they hold counts."""
+        if (source := self._source.others) is None or (verdict := _judge(source, _sample(self.n_cells))).problem:
+            return None
+        return Counts(source, verdict.transform, self._obs_names)
+
     def _check(self, cells: sparse.csr_array, rows: np.ndarray) -> None:
         if cells.nnz and not (cells.data.min() > 0 and cells.data.max() < np.inf):
             first = np.argmin((cells.data > 0) & (cells.data < np.inf))

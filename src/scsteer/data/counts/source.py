@@ -27,6 +27,8 @@ class Source:
     in_var: np.ndarray
     rows: np.ndarray | None  # a view's cells among the matrix's rows
     columns: np.ndarray
+    others: "Source | None" = None
+    """The columns that are no genes."""
 
     @cached_property
     def _reader(self) -> RowReader:
@@ -83,14 +85,17 @@ def _in_memory(var: Any) -> pd.DataFrame:
 def _rna_only(
     label: str, matrix: Any, var: pd.DataFrame, in_var: np.ndarray, rows: np.ndarray | None, columns: np.ndarray
 ) -> Source:
+    keep = np.ones(len(var), bool)
     for header in var.columns.intersection(["feature_types", "feature_type"]):
         types = var[header]
         # CELLxGENE has biotypes under such a header, and all of those are RNA.
-        keep = (types.isin(_RNA) | types.isna() if types.isin(_RNA).any() else ~types.isin(_NOT_RNA)).to_numpy(bool)
+        keep &= (types.isin(_RNA) | types.isna() if types.isin(_RNA).any() else ~types.isin(_NOT_RNA)).to_numpy(bool)
         if len(keep) and not keep.any():
             raise ValueError(f"There is no RNA here: var[{header!r}] says {types.iloc[0]!r}. Pass the gene expression.")
-        var, in_var, columns = var[keep], in_var[keep], columns[keep]
-    return Source(label, matrix, var, in_var, rows, columns)
+    if keep.all():
+        return Source(label, matrix, var, in_var, rows, columns)
+    others = Source(label, matrix, var[~keep], in_var[~keep], rows, columns[~keep])
+    return Source(label, matrix, var[keep], in_var[keep], rows, columns[keep], others)
 
 
 def _positions(raw_var: pd.DataFrame, var: pd.DataFrame) -> np.ndarray:
