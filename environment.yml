@@ -19,7 +19,7 @@ dependencies:
   - pytorch >=2.6
   - safetensors >=0.4
   - scanpy >=1.11
-  - scipy >=1.13
+  - scipy >=1.15
   - tqdm >=4.66
   - zarr >=3.1
   - pip

@@ -29,7 +29,7 @@ def logged(adata):
 
 
 def switched_off(adata, reference):
-    """The three risen features that explain most are removed. Only the removal is timed, as the peer is told its genes."""
+    """Without the three risen features that explain most. Finding them is not timed: the peer is told its genes."""
     ss.tl.rank_features(adata, "condition", reference, sample_key="donor" if "donor" in adata.obs else None)
     risen = ss.get.ranked_features(adata).query("difference > 0").nlargest(3, "explained")
     start = time.perf_counter()

@@ -25,4 +25,4 @@ jobs:
           path: dist
       - name: Check that the tag is the package's version
         run: test -f "dist/scsteer-${GITHUB_REF_NAME#v}.tar.gz"
-      - uses: pypa/gh-action-pypi-publish@ed0c53931b1dc9bd32cbe73a98c7f6766f8a527e # v1.13.0
+      - uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2

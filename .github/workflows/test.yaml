@@ -11,24 +11,37 @@ permissions:
 
 env:
   # The default build of torch brings several GB of CUDA, and these runners have no GPU.
-  CPU_TORCH: torch --index-url https://download.pytorch.org/whl/cpu
+  CPU_TORCH: --index-url https://download.pytorch.org/whl/cpu
 
 jobs:
   test:
-    name: Python ${{ matrix.python }}, ${{ matrix.stack }} libraries
-    runs-on: ubuntu-latest
+    name: Python ${{ matrix.python }}, ${{ matrix.stack }} libraries, ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+        stack: [newest]
+        python: ["3.13"]
+        install: [".[test,dask,geneformer]"]
         include:
-          - python: "3.11"
+          - os: ubuntu-latest
             stack: older
+            python: "3.11"
             install: .[test,dask,muon,geneformer,scvi] scanpy==1.11.* anndata==0.12.*
-          # The newest mudata does not import beside the newest anndata.
-          - python: "3.13"
-            stack: newest
-            install: .[test,dask]
+          - os: ubuntu-latest
+            stack: newest with every extra
+            python: "3.13"
+            install: .[test,dask,muon,geneformer,scvi]
+          - os: ubuntu-latest
+            stack: lowest
+            python: "3.11"
+            torch: ==2.6
+            install: .[test] $(python scripts/lowest_versions.py)
+    defaults:
+      run:
+        shell: bash
     steps:
       - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
         with:
@@ -36,8 +49,10 @@ jobs:
       - uses: actions/setup-python@a26af69be951a213d495a4c3e4e4022e16d87065 # v5.6.0
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install ${{ env.CPU_TORCH }}
+      - run: pip install torch${{ matrix.torch }} ${{ env.CPU_TORCH }}
       - run: pip install ${{ matrix.install }}
+      - run: scsteer demo -o demo
+        working-directory: ${{ runner.temp }}
       - run: pytest -n auto
 
   check:
@@ -51,7 +66,7 @@ jobs:
       - uses: actions/setup-python@a26af69be951a213d495a4c3e4e4022e16d87065 # v5.6.0
         with:
           python-version: "3.11"
-      - run: pip install ${{ env.CPU_TORCH }}
+      - run: pip install torch ${{ env.CPU_TORCH }}
       - run: pip install '.[docs]' ruff mypy
       - run: ruff check && ruff format --check && mypy
       - run: sphinx-build -W docs docs/_build/html
@@ -67,7 +82,7 @@ jobs:
       - uses: actions/setup-python@a26af69be951a213d495a4c3e4e4022e16d87065 # v5.6.0
         with:
           python-version: "3.12"
-      - run: pip install ${{ env.CPU_TORCH }}
+      - run: pip install torch ${{ env.CPU_TORCH }}
       - run: pip install build twine
       - run: python -m build && twine check --strict dist/*
       - run: pip install dist/*.whl

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import torch
@@ -43,13 +43,31 @@ def _run_on_worker(name: str, chunk: object) -> object:
     return resident.run(chunk)
 
 
-def map_on_cluster(job: Callable[..., T], model: Backbone, sae: SAE, chunks: Iterable, compute: Compute) -> Iterator[T]:
-    """Only a few chunks are read ahead, so memory does not grow with the cells."""
-    distributed, client = require("distributed", "client=", "scsteer[dask]"), compute["client"]
-    import dask
+def device_here(compute: Compute) -> torch.device:
+    """For this process's own work. A login node need not have the device of its workers, so they are asked."""
+    device = compute.get("device")
+    try:
+        return best_device(device)
+    except ValueError:
+        if compute.get("client") is None:
+            raise
+    _client_of(compute).run(best_device, device)
+    return best_device(None)
 
+
+def _client_of(compute: Compute) -> Any:
+    distributed, client = require("distributed", "client=", "scsteer[dask]"), compute["client"]
     if not isinstance(client, distributed.Client):
         raise TypeError(f"client= takes a dask.distributed.Client, not {type(client).__name__}.")
+    return client
+
+
+def map_on_cluster(job: Callable[..., T], model: Backbone, sae: SAE, chunks: Iterable, compute: Compute) -> Iterator[T]:
+    """Only a few chunks are read ahead, so memory does not grow with the cells."""
+    client = _client_of(compute)
+    import dask
+    import distributed
+
     name = f"scsteer-{uuid4().hex}"
     # Made here because distributed is an extra, and a plugin has to derive from its class.
     plugin = type("Resident", (_Resident, distributed.WorkerPlugin), {})

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -23,6 +24,13 @@ def warn(message: str) -> None:
             outermost = level
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=outermost + 1)
+
+
+def hint(message: str, *values: object, verbosity: int = 1) -> None:
+    """Say what was decided for the user: at INFO in a log that they have set up, else by scanpy's `verbosity`."""
+    theirs = getattr(getattr(sys.modules.get("scanpy"), "settings", None), "verbosity", 1)
+    is_set_up = logger.level != logging.NOTSET or logger.isEnabledFor(logging.INFO)
+    logger.log(logging.WARNING if theirs >= verbosity and not is_set_up else logging.INFO, message, *values)
 
 
 def unknown(kind: str, value: object, valid: Iterable[object]) -> ValueError:

@@ -11,14 +11,14 @@ import torch
 from scipy import sparse
 
 from scsteer._arguments import Compute, whole_number
-from scsteer._cluster import map_on_cluster
+from scsteer._cluster import device_here, map_on_cluster
 from scsteer._messages import logger, progress
 from scsteer.data.checksums import name_keys, row_hashes
 from scsteer.data.counts import Counts
 from scsteer.data.genes import GeneIndex
 from scsteer.data.target import Target
 from scsteer.models.backbone import Backbone, Batch, State
-from scsteer.models.devices import Batcher, best_device, placed
+from scsteer.models.devices import Batcher, placed
 from scsteer.sae.autoencoder import SAE
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class Runner:
                 f"{model.name} knows {model.species} genes only, and these are {genes.species} genes. "
                 'Use model="local", which fits any species.'
             )
-        size, device = compute.get("batch_size"), best_device(compute.get("device"))
+        size, device = compute.get("batch_size"), device_here(compute)
         batcher = Batcher(model, device, None if size is None else whole_number("batch_size", size))
         genes = replace(genes, in_var=counts.in_var, positions=_positions(genes, model))
         return cls(target, counts, genes, placed(model, device), batcher, target.covariates(model.covariates), compute)
@@ -183,8 +183,10 @@ class Runner:
 def _positions(genes: GeneIndex, model: Backbone) -> np.ndarray:
     """Each gene's position in the model, or -1: by its makers' own table, and then by name."""
     positions = model.locate(genes.ids.tolist())
-    positions = np.where(positions >= 0, positions, model.locate(genes.symbols.tolist()))
+    # A table that knows ids has dropped the others on purpose, and their symbols may be other genes' aliases.
+    undecided = (positions < 0) & ((genes.ids == "") | (positions < 0).all())
+    positions = np.where(undecided, model.locate(genes.symbols.tolist()), positions)
     rows = genes.find(model.genes)
-    free = (rows >= 0) & (positions[rows] < 0) & ~np.isin(np.arange(len(rows)), positions)
+    free = (rows >= 0) & (undecided & (positions < 0))[rows] & ~np.isin(np.arange(len(rows)), positions)
     positions[rows[free]] = np.flatnonzero(free)
     return positions.astype(np.int32)

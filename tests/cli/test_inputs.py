@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from planted import GENES
+from planted import GENES, planted_cells
 from scipy import io, sparse
 from tiny_aido import write_checkpoint
 from tiny_models import tiny_cells, write_geneformer, write_scgpt
@@ -148,3 +148,73 @@ def test_download_loads_the_model_and_names_the_cache(command, refused, tmp_path
     assert "aido-cell-3x16" in outcome.err
     assert outcome.out.splitlines()[0] == str(tmp_path)
     assert "aido-cell-100m" in refused("download local")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "genes", "n_columns", "suffix"),
+    [("", "features", 3, ""), ("", "genes", 2, ".gz"), ("", "features", 1, ""), ("GSM1_[a]_", "features", 3, ".gz")],
+)
+def test_matrix_folders_of_starsolo_and_geo(tmp_path, adata, prefix, genes, n_columns, suffix):
+    names = ["NA", *adata.var_names[1:]]
+    table = pd.DataFrame({"id": names, "name": names, "type": "Gene Expression"}).iloc[:, :n_columns]
+    table.to_csv(tmp_path / f"{prefix}{genes}.tsv{suffix}", sep="\t", header=False, index=False)
+    adata.obs[[]].to_csv(tmp_path / f"{prefix}barcodes.tsv{suffix}", header=False)
+    with (gzip.open if suffix else open)(matrix := tmp_path / f"{prefix}matrix.mtx{suffix}", "wb") as file:
+        io.mmwrite(file, adata.X.T.astype(int))
+    found = read(tmp_path, backed=False)
+    assert (found.X != adata.X).nnz == 0
+    assert (found.var_names.tolist(), found.obs_names.tolist()) == (names, adata.obs_names.tolist())
+
+    (tmp_path / "other_matrix.mtx").touch()
+    with pytest.raises(ValueError, match="several samples"):
+        read(tmp_path, backed=False)
+    assert read(matrix, backed=False).shape == adata.shape
+    adata.obs[[]].to_csv(tmp_path / f"{prefix}barcodes.tsv{suffix}", index_label="barcode")
+    with pytest.raises(ValueError, match=r"600 cells \(columns\), but the lists beside it have 300 and 601"):
+        read(matrix, backed=False)
+
+
+def test_both_genomes_of_cell_ranger_2_are_read(tmp_path, adata):
+    with h5py.File(tmp_path / "mixed.h5", "w") as file:
+        for genome, counts in (("hg19", adata.X), ("mm10", 2 * adata.X)):
+            names, group = np.array([f"{genome}_{gene}" for gene in GENES], "S"), file.create_group(genome)
+            group.update(data=counts.data.astype(np.int32), indices=counts.indices, indptr=counts.indptr)
+            group.update(shape=counts.shape[::-1], genes=names, gene_names=names)
+            group["barcodes"] = np.array(list(adata.obs_names), "S")
+    both = read(tmp_path / "mixed.h5", backed=False)
+    assert (sparse.hstack([adata.X, 2 * adata.X]) != both.X).nnz == 0
+    assert both.var_names[300] == "mm10_gene0"
+
+
+def as_seurat_disk_writes(adata, path):
+    adata.raw = adata.copy()
+    adata.write_h5ad(path)
+    with h5py.File(path, "a") as file:
+        del file["raw/var"]
+        file["raw"].attrs.clear()
+        file.attrs.clear()
+        file["raw"].create_group("var").create_dataset("_index", data=list(GENES), dtype=h5py.string_dtype())
+        file["raw/var"].attrs["_index"] = "_index"
+
+
+def as_pandas_3_writes(adata, path):
+    adata.obs_names, adata.var_names = adata.obs_names.astype("string"), adata.var_names.astype("string")
+    with ad.settings.override(allow_write_nullable_strings=True):
+        adata.write_h5ad(path)
+
+
+@pytest.mark.parametrize("write", [as_seurat_disk_writes, as_pandas_3_writes])
+def test_other_programs_files_are_saved_again(command, feature, effects, write):
+    write(planted_cells(), "in.h5ad")
+    command(f"run in.h5ad --load-features learned.h5ad --gene-sets sets.gmt --feature {feature} -o out")
+    assert_effects("out/genes.csv", effects)
+    written = ad.read_h5ad("out/steered.h5ad")
+    assert (written.raw or written).var_names.tolist() == GENES.tolist()
+
+
+def test_what_cannot_be_saved_is_refused_before_the_work(refused, monkeypatch):
+    odd = planted_cells()
+    odd.uns["notes"] = {"unwritable": object()}
+    monkeypatch.setattr("scsteer.cli._job.read", lambda *_, **__: odd)
+    monkeypatch.setattr(ss.tl, "learn_features", lambda *_, **__: pytest.fail("the long work was started"))
+    assert "uns['notes'] could not be written back" in refused("run cells.h5ad --feature 1 -o out")

@@ -359,3 +359,80 @@ def test_pbmc68k_reduced_is_recovered_from_three_decimals():
         adata = pytest.importorskip("scanpy").datasets.pbmc68k_reduced()
     totals = adata.obs["n_counts"].to_numpy()[:, None]
     check(adata, np.rint(np.expm1(adata.raw.X.toarray()) * totals / 1e4))
+
+
+@pytest.mark.parametrize("x", [COUNTS, logged(COUNTS)])
+@pytest.mark.parametrize("fill", [0, np.nan])
+@pytest.mark.parametrize("lacking", [np.s_[200:], np.s_[17:20]])
+def test_cells_that_a_join_left_out_of_the_layer_come_from_x(x, fill, lacking):
+    layer = COUNTS.copy()
+    layer[lacking] = fill
+    check(cells(x, counts=layer))
+    with pytest.raises(ValueError, match=r"empty for cells such as .* outer join, and their X is scaled"):
+        read(find_counts(cells(scaled(COUNTS), counts=layer)))
+
+
+def test_cells_that_are_truly_empty_stay_so():
+    truth = COUNTS.copy()
+    truth[:3] = 0
+    check(cells(scaled(truth), counts=truth), truth)
+
+
+@pytest.mark.parametrize("change", [*TRANSFORMS.values(), np.sqrt, lambda counts: logged(counts * JITTER[:1])])
+@pytest.mark.parametrize("odd", [np.s_[20:21], np.s_[340:]])
+def test_a_few_cells_that_are_no_counts_are_refused_wherever_they_are(change, odd):
+    values = COUNTS.copy()
+    values[odd] = change(COUNTS[odd])
+    with pytest.raises(ValueError, match=r"mixes cells|is the square root"):
+        read(find_counts(cells(values)))
+
+
+def test_one_logged_cell_among_fractional_counts_is_refused_and_fractional_ones_among_whole_are_not():
+    values = COUNTS * JITTER
+    values[20] = logged(COUNTS)[20]
+    with pytest.raises(ValueError, match="'c20' is counts after log1p and size factors"):
+        read(find_counts(cells(values)))
+    mixed = np.vstack([COUNTS[:300], (COUNTS * JITTER)[300:]])
+    check(cells(mixed), mixed)
+
+
+@pytest.fixture(scope="module")
+def real():
+    import scsteer as ss
+
+    return ss.datasets.ifn_pbmc().X[::4].toarray().astype(np.float32)
+
+
+def residuals(counts):
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum() + 1e-9
+    return ((counts - expected) / np.sqrt(expected + expected**2 / 100)).clip(0, len(counts) ** 0.5)
+
+
+def idf(counts):
+    return len(counts) / (1 + (counts > 0).sum(0))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        np.sqrt,
+        residuals,
+        lambda counts: normalised(counts) * np.log1p(idf(counts)),
+        lambda counts: normalised(counts) * idf(counts),
+        lambda counts: np.log1p(normalised(counts) * idf(counts)),
+        lambda counts: counts * np.log1p(idf(counts)),
+        lambda counts: np.where(counts > 0, 2 * np.sqrt(counts + 3 / 8), 0),
+        lambda counts: 10 * np.arcsinh(counts / 2),
+        lambda counts: 0.9 * counts + 0.1 * counts.mean(0),
+        lambda counts: normalised(counts, 1e6) / np.random.default_rng(0).uniform(0.5, 5, counts.shape[1]),
+    ],
+)
+def test_what_was_made_of_real_counts_is_not_taken_for_them(real, change):
+    with pytest.raises(ValueError, match="Found no counts"):
+        find_counts(cells(change(real).astype(np.float32)))
+
+
+@pytest.mark.parametrize("soup", [0.02, 0.2])
+def test_real_counts_without_their_ambient_share_are_counts(real, soup):
+    values = (real - soup * np.outer(real.sum(1), real.sum(0)) / real.sum()).clip(0).astype(np.float32)
+    check(cells(values), values)

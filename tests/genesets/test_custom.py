@@ -44,6 +44,16 @@ FILES = {
     "msigdbr.csv": CSV.replace("source,target", "gs_name,gene_symbol"),
     "swapped.csv": PAIRS[["target", "source"]].to_csv(index=False, header=["Gene", "Gene set"]),
     "write_table.tsv": PAIRS.to_csv(sep="\t").lstrip("\t"),
+    "stray quote.gmt": GMT.replace("activation\t\t", 'activation\t"cut short\t'),
+    "commas.gmt": GMT.replace("ISG15\t1-Mar\t", "ISG15,1-Mar, "),
+    "spaces.gmt": GMT.replace("ISG15\t1-Mar\t", "ISG15 1-Mar "),
+    "library.gmt.txt": GMT,
+    "library.txt": GMT,
+    "panglao.tsv": PAIRS.assign(species="Hs").to_csv(sep="\t", header=["cell type", "official gene symbol", "species"]),
+    "numbered.csv": PAIRS.assign(n=[1, 1, 2, 2, 2]).to_csv(index=False, header=["cell_type", "gene", "cluster"]),
+    "trailing.csv": CSV.replace("\n", ",\n").replace("target,", "target"),
+    "lists.csv": pd.DataFrame({"term": list(SETS), "genes": list(SETS.values())}).to_csv(index=False),
+    "slashes.tsv": "term\tgeneID\nT cell activation\tCD3E/NA\nIFN, type I\tISG15/1-Mar/CD3E\n",
     "markers.tsv": "cell type\tmarkers\nT cell activation\tCD3E, NA\nIFN, type I\tISG15;1-Mar;CD3E\n",
 }
 
@@ -91,6 +101,19 @@ def test_semicolons_come_with_decimal_commas(tmp_path):
         ("a.csv", CSV.replace('"', ""), "Line 4 has 3 fields"),
         ("a.csv", "source,target\nT cell,CD3E\n,CD4\n", "'CD4' is in a set with no name"),
         ("a.csv", "source,target,weight\nT cell,CD3E,high\n", "'CD3E' in 'T cell' is 'high'"),
+        (
+            "a.gmt",
+            GMT.replace("\thttps://example.org", ""),
+            "Line 2 has the gene 'ISG15' where its description belongs",
+        ),
+        ("a.gmt", "A\tgene1\tgene2\tgene3\n", "'gene1' where its description"),
+        ("a.gmt", "A\tIFIT1,ISG15\n", "where its description"),
+        (
+            "a.csv",
+            "pathway,gene,source\nIFN,MX1,KEGG\nB,CD19,KEGG\n",
+            "Which column names the set: 'source' or 'pathway'",
+        ),
+        ("a.csv", "cellType,cellName,geneSymbol\nNormal cell,B,CD19\nNormal cell,T,CD4\n", "'cellName' or 'cellType'"),
         ("a.xlsx", "", r"must end in \.gmt"),
     ],
 )

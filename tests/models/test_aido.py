@@ -14,7 +14,7 @@ from shared_files import shared
 from tiny_aido import random_checkpoint, write_checkpoint
 
 import scsteer as ss
-from scsteer.models import AidoCell, Batch, aido
+from scsteer.models import AidoCell, Batch, aido, aido_genes
 from scsteer.models.aido_network import Config
 from scsteer.models.checks import broken_promises
 from scsteer.models.registry import from_source
@@ -407,7 +407,7 @@ def test_the_published_gene_list_is_checked_and_cached(tmp_path, monkeypatch):
 
     monkeypatch.setattr(pooch, "HTTPDownloader", lambda **_: download)
     monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path / "cache")
-    monkeypatch.setattr(aido, "_GENES_HASH", hashlib.sha256(table).hexdigest())
+    monkeypatch.setattr(aido_genes, "_GENES_HASH", hashlib.sha256(table).hexdigest())
     for fault in ("could not be downloaded", "wrong hash"):
         with pytest.raises(ConnectionError, match=f"{fault}.*scsteer download.*genes="):
             AidoCell.from_pretrained(folder)
@@ -415,4 +415,7 @@ def test_the_published_gene_list_is_checked_and_cached(tmp_path, monkeypatch):
 
 
 def test_the_pinned_hash_is_the_published_lists():
-    assert "sha256:" + hashlib.sha256(shared("data/aido_cell_genes.tsv").read_bytes()).hexdigest() == aido._GENES_HASH
+    assert (
+        "sha256:" + hashlib.sha256(shared("data/aido_cell_genes.tsv").read_bytes()).hexdigest()
+        == aido_genes._GENES_HASH
+    )

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,8 +7,11 @@ import pytest
 import torch
 from huggingface_hub import errors
 from safetensors.torch import save_file
+from tiny_aido import write_checkpoint
 
-from scsteer.models.checkpoints import fetch, load_strictly, read_weights, recorded
+from scsteer.models import AidoCell
+from scsteer.models.checkpoints import fetch, load_strictly, pinned, read_weights, recorded
+from scsteer.models.registry import from_source
 
 WEIGHTS = {"weight": torch.arange(6.0).reshape(2, 3), "bias": torch.ones(2)}
 
@@ -118,3 +122,51 @@ def test_a_strict_load_fills_and_freezes_a_meta_module():
 def test_a_strict_load_names_every_fault():
     with pytest.raises(ValueError, match=r"w\.bin.*missing: bias; unknown: extra; misshapen: weight is \(3, 2\), not"):
         load_strictly(torch.nn.Linear(3, 2), {"weight": torch.ones(3, 2), "extra": torch.ones(1)}, "w.bin")
+
+
+@pytest.mark.parametrize(
+    ("repository", "commit"), [("ctheodoris/Geneformer", "05fcbeb8"), ("wanglab/scGPT-human", "a24c2377")]
+)
+def test_published_models_are_fetched_at_their_pinned_commits(fake_hub, repository, commit):
+    fake_hub.files = ["a"]
+    assert pinned(repository, None, "a").startswith(commit)
+    assert pinned(repository, "main", "a") == "main"
+    assert [revision[:8] for *_, revision in fake_hub.downloads] == [commit, "main"]
+
+
+def test_a_fit_records_the_commit_that_it_got(fake_hub, tmp_path, monkeypatch):
+    folder = write_checkpoint(tmp_path / "snapshots" / "abc123", [f"gene{i}" for i in range(20)])
+    asked = []
+
+    def cached(_, name, revision):
+        asked.append(revision)
+        return str(folder / name) if (folder / name).exists() else None
+
+    monkeypatch.setattr(hub, "try_to_load_from_cache", cached)
+    model = AidoCell.from_pretrained("owner/name", folder / "genes.tsv")
+    assert model.source["revision"] == "abc123"
+    assert asked[0] is None
+    assert set(asked[1:]) == {"abc123"}
+    assert from_source(model.source).fingerprint() == model.fingerprint()
+
+
+def test_a_busy_listing_does_not_stop_the_download(fake_hub, tmp_path):
+    fake_hub.error = OSError("429 Too Many Requests")
+    fake_hub.error.response = SimpleNamespace(status_code=429)
+    assert fetch("owner/name", "a") == tmp_path / "a"
+
+
+def test_a_bad_cache_folder_is_not_blamed_on_the_network(fake_hub, tmp_path, monkeypatch):
+    fake_hub.files = ["a"]
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: (tmp_path / "file" / "cache").mkdir())
+    with pytest.raises(OSError, match=r"could not be saved.*file.cache.*HF_HOME"):
+        fetch("owner/name", "a")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges there")
+def test_a_damaged_download_names_the_file_behind_its_link(tmp_path):
+    (tmp_path / "blob").write_bytes(b"damaged")
+    (tmp_path / "w.safetensors").symlink_to(tmp_path / "blob")
+    with pytest.raises(ValueError, match=r"Delete \S*blob and"):
+        read_weights(tmp_path / "w.safetensors")

@@ -218,6 +218,10 @@ def test_mudata_with_other_cells_shared_names_and_its_own_labels(muon, planted_f
     plain = (rna.obs["cell_type"] == "plain").to_numpy()
     np.testing.assert_allclose(mdata["rna"].layers["steered"][plain], clean.layers["steered"][plain], atol=1e-5)
     assert "steered" not in mdata["prot"].layers
+    assert ss.get.counts(mdata).shape == rna.shape
+    assert ss.get.transitions(mdata, "kind").equals(ss.get.transitions(mdata["rna"], "cell_type"))
+    ss.tl.rank_features(mdata, "condition", "control", groupby="kind")
+    assert ss.get.ranked_features(mdata)["feature"].iloc[0] == feature
     with warnings.catch_warnings(action="ignore"):
         mdata.write(tmp_path / "cells.h5mu")
         reopened = muon.read(str(tmp_path / "cells.h5mu"))

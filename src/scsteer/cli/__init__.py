@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import TextIOWrapper
 from typing import NoReturn
 
 from scsteer.cli._console import describe, logging_to_stderr
@@ -22,6 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.threads is not None:
         # The libraries read these when they are first imported.
         os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(args.threads)))
+    if isinstance(sys.stdout, TextIOWrapper):
+        # Redirected on Windows, it would be in a code page that lacks most of the letters in users' labels.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with _unwinding_on_sigterm(), logging_to_stderr(quiet=args.quiet):
             from scsteer.cli._commands import COMMANDS

@@ -26,6 +26,7 @@ def run(args: Namespace) -> None:
     keys = ["steered", "sweep"] if len(alphas) > 1 else ["steered"]
     with started(args, folder.paths) as job:
         job.check_room()
+        job.forget("sweep")
         if job.has_features and not args.relearn and args.load_features is None:
             job.reuse()
         else:

@@ -8,35 +8,57 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scsteer._messages import logger
+from scsteer.cli._options import OPTIONS
 
 _EXPECTED = (ValueError, OSError, ImportError, MemoryError)
-_FLAGS = "at_genes|batch_key|block|device|gene_sets|gene_symbols|genes|layer|max_cells|mod|mode|model|sample_key|term"
-_PHRASES = {
-    r"ss\.tl\.learn_features(\(adata\))?": "`scsteer learn`",
-    r"ss\.tl\.steer_feature": "`scsteer steer`",
-    r"ss\.tl\.sweep": "`scsteer sweep`",
-    r"ss\.tl\.annotate_features\(adata, gene_sets=\.\.\.\)": "--gene-sets",
-    r" (If it had some before anndata\.concat|ss\.tl\.screen_features).*": "",
-    r" to scsteer\.models\.AidoCell\.from_pretrained": "",
-    r" Pass device=None for": " Leave --device out for",
-    r"\bout=": "layers=",
-    r"\bkey_added=": "key=",
+# A parameter has the option of its own name, but for these.
+_RENAMED = {"n_controls": "controls", "out": "layers", "key_added": "key", "rng": "seed", "client": "scheduler"}
+_RENAMED |= {"mask": "cells", "alphas": "alpha"}
+_OWN_OPTIONS = (
+    "term",
+    "gene",
+    "feature",
+    "alpha",
+    "max_features",
+    "objective",
+    "condition_key",
+    "reference",
+    "explain",
+)
+_FLAGS = {name: "--" + name.replace("_", "-") for name in (*OPTIONS, *_OWN_OPTIONS)}
+_FLAGS |= {parameter: _FLAGS[option] for parameter, option in _RENAMED.items()}
+_COMMANDS = {
+    "tl.learn_features": "`scsteer learn`",
+    "tl.load_features": "`scsteer learn --load-features`",
+    "tl.annotate_features": "--gene-sets",
+    "tl.rank_features": "`scsteer rank`",
+    "tl.steer_feature": "`scsteer steer`",
+    "tl.sweep": "`scsteer sweep`",
+    "tl.steer_towards": "`scsteer towards`",
+    "get.features": "`scsteer features`",
 }
-_ARGUMENT = re.compile(rf"""\b({_FLAGS}|layers|key)=(?:"([^"]*)"|(\w+|'[^']*'))?""")
+_NAMES = re.compile(
+    r"""(?P<quoted>(?<!\w)'[^']*'|\S*[/\\]\S*)"""
+    r"""|ss\.(?P<verb>\w+\.\w+)(?:\([^)]*\))?"""
+    r"""|(?<![\w.-])(?<!\w\()(?P<name>\w+(?==)|[a-z]+(?:_[a-z]+)+\b(?!\.\w))(?:=(?:"(?P<text>[^"]*)"|(?P<value>\w+|'[^']*'))?)?"""
+)
 
 
 def describe(problem: BaseException | str) -> str:
-    """An error or a warning on one line, with the Python arguments that it names spelled as options."""
+    """An error or a warning on one line, with the parameters and verbs that it names spelt as the command has them."""
     text = " ".join(str(problem).split())
     if not isinstance(problem, (*_EXPECTED, Warning, str)):
         return f"{type(problem).__name__}: {text} (--debug shows where)"
-    for pattern, replacement in _PHRASES.items():
-        text = re.sub(pattern, replacement, text)
-    return _ARGUMENT.sub(_as_option, text)
+    return _NAMES.sub(_for_the_shell, text)
 
 
-def _as_option(argument: re.Match) -> str:
-    flag, value = "--" + argument[1].replace("_", "-"), argument[2] or argument[3]
+def _for_the_shell(found: re.Match) -> str:
+    """It goes by names alone, whatever the sentence. Quoted text and paths are the user's, and stay."""
+    if found["verb"] is not None:
+        return _COMMANDS.get(found["verb"], f"{found[0]} in Python")
+    if found["name"] not in _FLAGS:
+        return found[0]
+    flag, value = _FLAGS[found["name"]], found["text"] or found["value"]
     return flag if value is None else f"{flag} {'none' if value == 'None' else value}"
 
 

@@ -9,6 +9,7 @@ import anndata as ad
 
 from scsteer._arguments import Data
 from scsteer._messages import require
+from scsteer.cli._cell_ranger import MATRIX, read_h5, read_matrix
 
 _KINDS = "an .h5ad, .h5mu or .zarr, or Cell Ranger's .h5 or matrix folder"
 _TABLES = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
@@ -39,18 +40,11 @@ def _reader(path: Path) -> Callable[[Path], Data]:
         return mudata.read_zarr if path.is_dir() else mudata.read_h5mu
     if suffix in (".h5ad", ".zarr"):
         return ad.read_h5ad if suffix == ".h5ad" else ad.read_zarr
-    if suffix == ".h5" or any(path.glob("matrix.mtx*")):
-        return _read_cell_ranger
+    if suffix == ".h5":
+        return read_h5
+    if MATRIX in path.name or any(path.glob(f"*{MATRIX}*")):
+        return read_matrix
     raise ValueError(f"{path} is not {_KINDS}.")
-
-
-def _read_cell_ranger(path: Path) -> ad.AnnData:
-    import scanpy as sc
-
-    # Antibody rows are kept: features are checked against them, and they never go to the model.
-    adata = (sc.read_10x_mtx if path.is_dir() else sc.read_10x_h5)(path, gex_only=False)
-    adata.var_names_make_unique()
-    return adata
 
 
 def _read_backed(path: Path) -> ad.AnnData:

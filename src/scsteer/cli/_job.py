@@ -1,7 +1,7 @@
 """One invocation's data, model and cluster, with all that can be checked before the long work."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,13 +18,14 @@ from scsteer._messages import logger, require, unknown
 from scsteer.cli._inputs import load_model, read
 from scsteer.cli._outputs import check_places
 from scsteer.data.target import Target
+from scsteer.data.writing import make_writable
 from scsteer.genesets import load_gene_sets
 
 _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def started(args: Namespace, outputs: Iterable[Path | None]) -> Iterator["Job"]:
+def started(args: Namespace, outputs: Sequence[Path | None]) -> Iterator["Job"]:
     """Check the outputs' places, read the input and connect to the cluster."""
     named = [Path(text).expanduser() for text in (args.gene_sets, args.model) if text not in (None, "local")]
     store = args.layers if isinstance(args.layers, Path) else None
@@ -32,6 +33,8 @@ def started(args: Namespace, outputs: Iterable[Path | None]) -> Iterator["Job"]:
     if args.de == "deseq2":
         require("pydeseq2", "--de deseq2", "pydeseq2")
     data = read(args.input, backed=args.backed)
+    if any(path is not None and path.suffix in (".h5ad", ".h5mu") for path in outputs):
+        make_writable(data)
     with ExitStack() as stack:
         client = None
         if args.scheduler is not None:
@@ -116,6 +119,13 @@ class Job:
         from scsteer.results.steer import check_out
 
         check_out(self.target, self.out)
+
+    def forget(self, key: str) -> None:
+        """Leave an earlier result out of the output."""
+        from scsteer.results.provenance import claim, is_result
+
+        if is_result(self.target.adata.uns.get(key)):
+            self.target.commit(claim(self.target, key))
 
     def learn(self) -> None:
         """Learn or load features."""

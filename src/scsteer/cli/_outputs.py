@@ -19,6 +19,7 @@ import scsteer as ss
 from scsteer._arguments import Data
 from scsteer._files import replacing
 from scsteer._messages import logger
+from scsteer.data.writing import writing
 
 Writer = Callable[[Path], object]
 
@@ -64,11 +65,12 @@ def write_all(files: Mapping[Path | None, Writer | None]) -> None:
 
 
 def write_data(data: Data, path: Path) -> None:
-    (data.write_h5mu if hasattr(data, "mod") else data.write_h5ad)(path)
+    with writing():
+        (data.write_h5mu if hasattr(data, "mod") else data.write_h5ad)(path)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    _inert(table).to_csv(path, sep="\t" if ".tsv" in path.suffixes else ",", index=False)
+    _inert(table).to_csv(path, sep="\t" if {".tsv", ".tab"} & set(map(str.lower, path.suffixes)) else ",", index=False)
 
 
 def write_json(facts: Mapping[str, Any], path: Path) -> None:
@@ -80,7 +82,8 @@ def print_table(table: pd.DataFrame, brief: list[str] | None = None) -> None:
     if sys.stdout.isatty():
         print(aligned(table if brief is None else table.filter(brief)))
     else:
-        _inert(table).to_csv(sys.stdout, sep="\t", index=False)
+        # A text stream turns each \n into the system's own ending.
+        _inert(table).to_csv(sys.stdout, sep="\t", index=False, lineterminator="\n")
 
 
 def aligned(table: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """The command's arguments and their help."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
+import re
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from textwrap import dedent, fill, indent
 from typing import Any, NoReturn
@@ -22,9 +23,25 @@ Tables go to stdout and the log to stderr. Exit codes: 0 done, 1 error, 2 bad
 usage, 130 interrupted, 141 closed pipe, 143 terminated."""
 
 
+class _Store(Action):
+    """An option that is given again adds to its list, or is an error. argparse would keep the last alone."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault("given", set())
+        if self.dest in given and self.nargs == "+":
+            values = getattr(namespace, self.dest) + values
+        elif self.dest in given and values != getattr(namespace, self.dest):
+            parser.error(f"{option} is given twice, and takes one value")
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False, formatter_class=RawDescriptionHelpFormatter)
+        self.register("action", None, _Store)
+        # argparse's own pattern takes -1e-1 for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")

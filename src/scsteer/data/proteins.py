@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from scsteer.data.genes.columns import ANTIBODY, kinds_of
 from scsteer.data.target import Target, in_memory
 
 _MODALITIES = ("prot", "protein", "proteins", "adt", "antibody capture", "cite")
@@ -16,11 +17,8 @@ def protein_levels(target: Target, rows: np.ndarray) -> pd.DataFrame | None:
         source, columns = target.data.mod[name], slice(None)
         same_cells = source.obs_names.equals(target.adata.obs_names)
         cells = rows if same_cells else source.obs_names.get_indexer(target.adata.obs_names[rows])
-    elif "feature_types" in target.adata.var.columns:
-        source, cells = target.adata, rows
-        columns = (in_memory(source.var)["feature_types"] == "Antibody Capture").to_numpy()
     else:
-        return None
+        source, cells, columns = target.adata, rows, kinds_of(in_memory(target.adata.var)) == ANTIBODY
     order = np.argsort(cells)[(cells < 0).sum() :]
     if not len(order) or not len(source.var_names[columns]) or source.X is None:
         return None

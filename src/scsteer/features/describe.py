@@ -8,10 +8,11 @@ from scipy import sparse
 
 from scsteer import __version__
 from scsteer._constants import FIT_KEY, MODELLED_KEY, SCORES_KEY
-from scsteer._messages import logger, warn
+from scsteer._messages import hint, logger, warn
 from scsteer.data.checksums import counts_record, digest
 from scsteer.data.counts import Counts, find_counts
 from scsteer.data.genes import GeneIndex, read_genes
+from scsteer.data.genes.columns import check_orientation
 from scsteer.data.proteins import protein_levels
 from scsteer.data.target import Changes, Target, format_of, stored
 from scsteer.features.activity import cell_names, grouping_key, groupings, is_cut, kept_rows
@@ -19,6 +20,7 @@ from scsteer.features.annotation import annotated
 from scsteer.features.feature_genes import of_cell_features, of_token_features
 from scsteer.features.fit import Activity, Fit, FitParams, GroupSums, Portable, unpadded
 from scsteer.features.identity import carry_over, identity_of
+from scsteer.features.model import trained_layer
 from scsteer.features.profile import inspect
 from scsteer.features.sample import Sample
 from scsteer.features.scoring import Scores
@@ -41,10 +43,13 @@ def prepare(
     target.check_writable()
     if FIT_KEY in target.adata.uns:
         format_of(stored(target.adata, FIT_KEY), f"uns[{FIT_KEY!r}]")
-    if given["layer"] is None and model is not None and model.layer is not None and model.layer in target.adata.layers:
-        given["layer"] = model.layer
+    check_orientation(target.adata.obs_names, target.adata.var_names)
+    given["layer"] = given["layer"] or trained_layer(target, model)
     counts = find_counts(target.adata, given["layer"])
-    logger.info("Counts are from %s.", counts.origin)
+    hint("Counts are from %s.", counts.origin)
+    if len(counts.left_out):
+        examples = ", ".join(map(str, counts.left_out[:: -(-len(counts.left_out) // 3)]))
+        hint("%d columns are antibodies, controls or the like, and are left out: %s, …", len(counts.left_out), examples)
     genes = read_genes(counts.var, given["gene_symbols"])
     if gene_sets is not None:
         load_gene_sets(gene_sets, genes.species)

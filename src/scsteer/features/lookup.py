@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from scsteer._arguments import Compute
-from scsteer._messages import logger, warn
+from scsteer._messages import hint, warn
 from scsteer.data.target import Target
 from scsteer.features.activity import activations_among
 from scsteer.features.fit import Fit, unpadded
@@ -36,7 +36,7 @@ def find_features(
             features[place] = int(best.name)
             terms.append(best["matched_term"])
             doubt = " It is not stable." if fit.identity["stability"][best.name] < STABLE else ""
-            logger.info("Feature %d (%s) matches %r best.%s", best.name, fit.labels[best.name], terms[-1], doubt)
+            hint("Feature %d (%s) matches %r best.%s", best.name, fit.labels[best.name], terms[-1], doubt)
     return fit.check_features(features), terms
 
 

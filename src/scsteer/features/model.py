@@ -1,13 +1,15 @@
 """The model of a fit: the local one, fitted to a sample of the cells, or a given one, matched to their genes."""
 
 import numpy as np
+import torch
 
 from scsteer._messages import logger, warn
+from scsteer.data.counts import find_counts
 from scsteer.data.genes import GeneIndex
 from scsteer.data.target import Target
 from scsteer.features.sample import Sample
 from scsteer.features.survey import Survey, canonical_genes
-from scsteer.models.devices import best_device
+from scsteer.models.backbone import Backbone
 from scsteer.models.local_training import LocalFit, fit_local
 from scsteer.runner import Runner
 
@@ -15,7 +17,7 @@ MIN_LOCAL_CELLS, MIN_LOCAL_GENES = 20, 20
 
 
 def learn_local_model(
-    target: Target, index: GeneIndex, sample: Sample, batch_key: str | None, seed: int, device: str | None
+    target: Target, index: GeneIndex, sample: Sample, batch_key: str | None, seed: int, device: torch.device
 ) -> LocalFit:
     genes = canonical_genes(sample.counts, min_cells=3)
     if len(sample.rows) < MIN_LOCAL_CELLS or len(genes) < MIN_LOCAL_GENES:
@@ -34,8 +36,18 @@ def learn_local_model(
         batches=batches[sample.rows],
         covariates=covariates,
         seed=seed,
-        device=best_device(device),
+        device=device,
     )
+
+
+def trained_layer(target: Target, model: Backbone | None) -> str | None:
+    """The matrix that a model was trained on, if the object has it and it still gives counts."""
+    if model is None or model.layer is None:
+        return None
+    try:
+        return None if find_counts(target.adata, model.layer).doubtful and model.layer == "X" else model.layer
+    except ValueError:
+        return None
 
 
 def gene_match(runner: Runner, survey: Survey) -> dict[str, float]:

@@ -12,6 +12,7 @@ from scsteer.data.genes import GeneIndex
 from scsteer.stats.sampling import at_most, leverage_scorer, weighted_sample
 
 _PILOT_CELLS = 10_000
+_DROPLET_COUNTS = 300
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,23 @@ class Survey:
         sample = np.flatnonzero(totals > 0)
         if not len(sample):
             raise ValueError(f"Every count in {counts.origin} is zero.")
+        _check_filtered(totals[sample])
         if len(sample) > max_cells:
             sample = sample[weighted_sample(weights[sample] + weights.mean(), max_cells, rng)]
         return cls(totals, mitochondrial / np.maximum(totals, 1e-30), gene_totals, sample)
+
+
+def _check_filtered(totals: np.ndarray) -> None:
+    """Shallow cells are cells. Droplets are known by lying far below the barcodes that hold the counts."""
+    ordered = np.sort(totals)
+    typical = ordered[np.searchsorted(np.cumsum(ordered), 0.75 * ordered.sum())]
+    limit = min(typical / 10, _DROPLET_COUNTS)
+    if (n_empty := int((totals < limit).sum())) > len(totals) / 3:
+        raise ValueError(
+            f"{n_empty:,} of the {len(totals):,} barcodes with counts have under {limit:.0f}, where a cell has about "
+            f"{typical:,.0f}: they look like empty droplets. Use the filtered matrix, or run "
+            f"sc.pp.filter_cells(adata, min_counts={max(limit, typical / 10):.0f}) first."
+        )
 
 
 def canonical_cells(counts: sparse.csr_array) -> np.ndarray:

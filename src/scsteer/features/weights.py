@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from scsteer._arguments import Compute
-from scsteer._messages import logger, warn
+from scsteer._messages import hint, warn
 from scsteer.data.checksums import recorded_counts
 from scsteer.data.counts import Counts, find_counts
 from scsteer.data.genes import read_genes
@@ -93,7 +93,7 @@ def resume(target: Target, fit: Fit, layer: str | None, gene_symbols: str | None
 
 
 def runner_on(target: Target, fit: Fit, counts: Counts, gene_symbols: str | None, compute: Compute) -> Runner:
-    logger.info("Counts are from %s.", counts.origin)
+    hint("Counts are from %s.", counts.origin, verbosity=2 if counts.origin == fit.params["counts"] else 1)
     genes = read_genes(counts.var, gene_symbols or fit.params["gene_symbols"])
     runner = Runner.of(target, counts, genes, restore_model(fit.model, compute.get("model")), compute)
     n_genes, n_present = len(fit.background), np.isin(fit.background.positions, runner.modelled.positions).sum()

@@ -8,7 +8,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 from scipy import sparse
 
-from scsteer._messages import logger, unknown
+from scsteer._messages import hint, unknown
 from scsteer.genesets.terms import containing, named
 
 
@@ -79,7 +79,7 @@ class GeneSets:
             shortest = sorted(self.names[found], key=len)[:5]
             raise ValueError(f"{len(found)} terms match {text!r}. Name one in full, such as one of {shortest}.")
         if self.names[found[0]] != text:
-            logger.info("%r is taken for the term %r.", text, self.names[found[0]])
+            hint("%r is taken for the term %r.", text, self.names[found[0]])
         return int(found[0])
 
     def to_uns(self) -> StoredGeneSets:

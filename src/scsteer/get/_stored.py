@@ -95,6 +95,7 @@ def _of_fit(fit: Fit) -> dict[str, Any]:
         "output": model["output"],
         "gene_tokens": model["gene_tokens"],
         "fingerprint": model["fingerprint"],
+        "revision": (model["source"] or {}).get("revision"),
         "width": sae["decoder"].shape[1],
         "n_features": fit.n_features,
         "n_stable": int((stability >= STABLE).sum()) if np.isfinite(stability).all() else None,

@@ -1,6 +1,5 @@
 """AIDO.Cell: a transformer with one token for each of 19,264 human genes."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from functools import cache, partial
@@ -12,24 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from scsteer._messages import logger, unknown
+from scsteer.models.aido_genes import N_GENES, check_genes, default_genes, read_genes
 from scsteer.models.aido_network import Block, Config, Embedding, Head, ScaledGradient
 from scsteer.models.attention import can_split
 from scsteer.models.backbone import Backbone, Batch, Decoder, State, through
-from scsteer.models.checkpoints import OFFLINE_ADVICE, fetch, load_strictly, read_weights, recorded
+from scsteer.models.checkpoints import fetch, load_strictly, pinned, read_weights, recorded
 
 Precision = Literal["auto", "float32", "float16"]
 
-_GENES_URL = (
-    "https://raw.githubusercontent.com/genbio-ai/ModelGenerator/db975703fdd755a0d6ab8a770a25001c381f4b02"
-    "/modelgenerator/cell/gene_lists/OS_scRNA_gene_index.19264.tsv"
-)
-_GENES_HASH = "sha256:bb337ea195d94e7b033543abc02a42e7060d6562eba97deb077f7dcecec62661"
-_N_GENES = 19_264
 # Blocks, width, heads, MLP width and genes.
 _PUBLISHED_SIZES = {
-    (6, 128, 4, 320, _N_GENES): "aido-cell-3m",
-    (8, 256, 8, 640, _N_GENES): "aido-cell-10m",
-    (18, 640, 20, 1664, _N_GENES): "aido-cell-100m",
+    (6, 128, 4, 320, N_GENES): "aido-cell-3m",
+    (8, 256, 8, 640, N_GENES): "aido-cell-10m",
+    (18, 640, 20, 1664, N_GENES): "aido-cell-100m",
 }
 # From our names for the weights to the checkpoint's, applied in turn.
 _PUBLISHED_NAMES = {
@@ -89,6 +83,7 @@ class AidoCell(Backbone):
         genes: str | PathLike[str] | Sequence[str] | None = None,
         *,
         precision: Precision = "auto",
+        revision: str | None = None,
     ) -> Self:
         """Load a checkpoint, without running any code from it.
 
@@ -103,23 +98,27 @@ class AidoCell(Backbone):
             be loaded again from a saved result: hand it back through `model=`.
         precision
             The precision of the blocks' products. `"auto"` is float16 on CUDA and float32 elsewhere.
+        revision
+            The Hub revision of `source`. By default a pinned commit of the 100M model, and the newest of the others.
+            The commit is recorded.
 
         Returns
         -------
         The model, cut at block 12 of 18, or at about the same depth in another size.
         """
         _dtype(precision, torch.device("cpu"))  # refuses a bad value before any download
-        config = Config.read(fetch(source, "config.json"))
-        record = {"family": "AidoCell", "source": recorded(source)}
+        revision = pinned(source, revision, "config.json")
+        config = Config.read(fetch(source, "config.json", revision=revision))
+        record = {"family": "AidoCell", "source": recorded(source), **({"revision": revision} if revision else {})}
         if isinstance(genes, str | PathLike):
             record["genes"] = str(Path(genes).expanduser().resolve())
-            names = _read_genes(Path(record["genes"]))
+            names = read_genes(Path(record["genes"]))
         elif genes is None:
-            names = _read_genes(_default_genes(Path(record["source"]), config))
+            names = read_genes(default_genes(Path(record["source"]), config))
         else:
             names = [str(gene) for gene in genes]
-        _check_genes(names, config)
-        path = fetch(source, "model.safetensors", "pytorch_model.bin")
+        check_genes(names, config)
+        path = fetch(source, "model.safetensors", "pytorch_model.bin", revision=revision)
         model = cls(config, read_weights(path), names, path)
         model.precision = precision
         if genes is None or "genes" in record:
@@ -205,49 +204,6 @@ def _without_alias(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     if alias is not None and not torch.equal(weights.setdefault("cls.predictions.bias", alias), alias):
         raise ValueError("cls.predictions.bias and cls.predictions.decoder.bias differ, but are one parameter.")
     return weights
-
-
-def _default_genes(folder: Path, config: Config) -> Path:
-    if (beside := folder / "genes.tsv").is_file():
-        return beside
-    if config.max_position_embeddings < _N_GENES:
-        raise ValueError(
-            f"This checkpoint has positions for {config.max_position_embeddings:,} genes, too few for the published "
-            f"list of {_N_GENES:,}. Pass the list that it was trained on as genes=."
-        )
-    import pooch
-
-    try:
-        downloader = pooch.HTTPDownloader(timeout=10)
-        return Path(pooch.retrieve(_GENES_URL, _GENES_HASH, path=pooch.os_cache("scsteer"), downloader=downloader))
-    except (OSError, ValueError) as error:
-        fault = "arrived with the wrong hash" if "hash" in str(error) else "could not be downloaded"
-        raise ConnectionError(
-            f"AIDO.Cell's gene list {fault}. {OFFLINE_ADVICE}, or save {_GENES_URL} and pass it as genes= to "
-            "scsteer.models.AidoCell.from_pretrained."
-        ) from error
-
-
-def _read_genes(path: Path) -> list[str]:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no gene list {path}. Pass genes= a file with one gene on each line.")
-    names = [line.split("\t")[0].strip() for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
-    return names[1:] if names[:1] == ["gene_name"] else names
-
-
-def _check_genes(names: list[str], config: Config) -> None:
-    positions = config.max_position_embeddings
-    advice = "genes= must be the list that the checkpoint was trained on, in its order."
-    if not 0 < len(names) <= positions:
-        raise ValueError(
-            f"The gene list has {len(names):,} genes, and the checkpoint takes 1 to {positions:,}: {advice}"
-        )
-    if "" in names:
-        raise ValueError(f"Gene {names.index('') + 1} of the gene list has no name: {advice}")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"The gene list repeats {repeated[0]!r}: {advice}")
-    if len(names) < positions:
-        logger.warning(f"The gene list fills {len(names):,} of {positions:,} positions. It selects nothing: {advice}")
 
 
 @cache

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, leaky_relu, linear, scaled_dot_product_attention, silu
+from torch.nn.functional import gelu, leaky_relu, linear, silu
 
-from scsteer.models.attention import Heads, SplitAttention
+from scsteer.models.attention import Heads, SplitAttention, attend
 
 # What every published checkpoint has. The makers' defaults differ, so a switch that is left out is refused too.
 _SWITCHES = {
@@ -117,7 +117,7 @@ class Block(nn.Module):
     def forward(self, hidden: Tensor, dtype: torch.dtype, wanted: Tensor | None = None) -> Tensor:
         """The next hidden state, of the `wanted` tokens alone if they are given. All tokens are attended to."""
         heads = self._project(hidden, dtype, wanted)
-        return self._finish(hidden if wanted is None else hidden[wanted], scaled_dot_product_attention(*heads))
+        return self._finish(hidden if wanted is None else hidden[wanted], attend(*heads))
 
     def prepared(self, hidden: Tensor, touched: Tensor, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
         """`forward` for hidden states that differ from `hidden` on `touched` tokens alone, sharing the other work."""

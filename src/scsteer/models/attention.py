@@ -1,10 +1,15 @@
 """Full attention that is redone only as far as some changed tokens demand."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.backends import cuda
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+_DENSE_DEVICES, _DENSE_SCORES = ("mps",), 2**26
 
 
 class Heads(NamedTuple):
@@ -13,6 +18,17 @@ class Heads(NamedTuple):
     query: Tensor
     key: Tensor
     value: Tensor
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Full attention. MPS makes the whole matrix of scores, so there a few queries are taken at a time."""
+    if query.device.type not in _DENSE_DEVICES:
+        return scaled_dot_product_attention(query, key, value)
+    step = max(1, _DENSE_SCORES // (key.shape[1] * key.shape[2]))
+    attention: Any = scaled_dot_product_attention
+    if torch.is_grad_enabled():
+        attention = partial(checkpoint, attention, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([attention(part, key, value) for part in query.split(step, dim=2)], dim=2)
 
 
 def can_split(device: torch.device, head_size: int) -> bool:

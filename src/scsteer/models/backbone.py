@@ -98,7 +98,7 @@ class Backbone(nn.Module, ABC):
     covariates: Mapping[str, Sequence[str] | None] = {}
     """The `obs` columns that the model reads, each with its categories in code order, or None for a number."""
     layer: str | None = None
-    """The layer that the model was trained on, if it knows."""
+    """The layer that the model was trained on, or `"X"`, if it knows."""
     source: Mapping[str, str] | None = None
     """What loads the model again: its `family`, and the arguments of that family's `from_pretrained`."""
     batch_size: int = 128

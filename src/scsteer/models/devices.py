@@ -17,11 +17,13 @@ T = TypeVar("T")
 def best_device(device: str | torch.device | None) -> torch.device:
     """The device asked for, or else CUDA, MPS or the CPU, whichever comes first."""
     if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+        # Before torch 2.10, MPS has no embedding_bag.
+        has_mps = torch.mps.is_available() and torch.__version__ >= "2.10"
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu")
     try:
         torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"There is no device {str(device)!r} here. Pass device=None for the best one.") from error
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"There is no device {str(device)!r} here. Leave device= out for the best one.") from error
     return torch.device(device)
 
 
@@ -96,6 +98,6 @@ class Batcher:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    # Only CUDA has an exception of its own; MPS and the CPU raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory")
+    # Only CUDA has an exception of its own; MPS and the CPU raise a RuntimeError, in words that differ by system.
+    phrases = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size", "bad allocation")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(phrase in str(error) for phrase in phrases)

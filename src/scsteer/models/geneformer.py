@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from scsteer._messages import require
 from scsteer.models.backbone import Backbone, Batch, State, through
-from scsteer.models.checkpoints import fetch, load_strictly, read_weights, recorded
+from scsteer.models.checkpoints import fetch, load_strictly, pinned, read_weights, recorded
 from scsteer.models.tokens import attention_bias, padded, two_thirds_up, working_bytes
 
 # The endings of the dictionaries' file names: V2, V2 as first published, and V1.
@@ -99,10 +99,11 @@ class Geneformer(Backbone):
             The folder or Hub id with the `.pkl` gene dictionaries, if they are not beside, under or just above the
             model. V1's and V2's are told apart by the size of the model's vocabulary.
         revision
-            The Hub revision of `source`.
+            The Hub revision of `source`. By default a pinned commit of the published model. The commit is recorded.
         """
-        find = partial(fetch, source, subfolder=subfolder, revision=revision)
         transformers = require("transformers", "Geneformer", "scsteer[geneformer]")
+        revision = pinned(source, revision, "config.json", subfolder)
+        find = partial(fetch, source, subfolder=subfolder, revision=revision)
         config_file = find("config.json")
         config = _read_config(config_file, transformers)
         if dictionaries is not None:
@@ -259,5 +260,6 @@ def _unpickle(path: Path) -> dict[str, Any]:
             return dict(_PlainUnpickler(file).load())
         except Exception as error:  # a damaged pickle can fail in almost any way
             raise ValueError(
-                f"{path} is not a plain dictionary ({error}). Get it again; a git clone needs `git lfs pull`."
+                f"{path} is not a plain dictionary ({error}). Delete {path.resolve()} and get it again; a git clone "
+                "needs `git lfs pull`."
             ) from error

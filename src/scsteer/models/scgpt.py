@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from scsteer.models.backbone import Backbone, Batch, Decoder, State, through
-from scsteer.models.checkpoints import fetch, load_strictly, read_weights, recorded
+from scsteer.models.checkpoints import fetch, load_strictly, pinned, read_weights, recorded
 from scsteer.models.tokens import attention_bias, padded, two_thirds_up, working_bytes
 
 _SIZES = ("embsize", "nheads", "d_hid", "nlayers", "n_bins", "max_seq_len")
@@ -69,8 +69,9 @@ class ScGPT(Backbone):
         source
             A Hub id, such as `"wanglab/scGPT-human"`, or a folder, with `args.json`, `vocab.json` and `best_model.pt`.
         revision
-            The Hub revision of `source`.
+            The Hub revision of `source`. By default a pinned commit of the published model. The commit is recorded.
         """
+        revision = pinned(source, revision, "args.json")
         args, vocabulary = (
             json.loads(fetch(source, name, revision=revision).read_bytes()) for name in ("args.json", "vocab.json")
         )

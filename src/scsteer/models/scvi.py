@@ -25,7 +25,7 @@ class ScVI(Backbone):
         _check_usable(model)
         module, setup = model.module, model.registry["setup_args"]
         self.genes = [str(gene) for gene in model.get_state_registry("X")["column_names"]]
-        self.layer = setup.get("layer")
+        self.layer = setup.get("layer") or "X"
         self.batch_key = setup.get("batch_key")
         self.categorical_keys = list(setup.get("categorical_covariate_keys") or ())
         self.continuous_keys = list(setup.get("continuous_covariate_keys") or ())

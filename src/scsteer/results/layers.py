@@ -1,5 +1,7 @@
 """Steered expression as two layers, which are read back only where their checksums hold."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -29,17 +31,29 @@ def cell_checksums(baseline: np.ndarray, steered: np.ndarray, sizes: np.ndarray)
     return 3 * baseline + 5 * steered + sizes.view(np.uint32)
 
 
-def fill(steered: np.ndarray, baseline: np.ndarray, outputs: list, sources: np.ndarray, first_row: int = 0) -> None:
-    """Put decoded genes in their columns. `sources` is each column's gene, or one past the last for none."""
-    import torch
+class Layout(NamedTuple):
+    """How decoded genes become layers."""
 
-    def spread(output: np.ndarray) -> np.ndarray:
+    sources: np.ndarray
+    """Each column's gene, or one past the last for none."""
+    totals: np.ndarray | None
+    """What each cell's baseline is to sum to before its logarithm, if not to what the model gives."""
+
+    def fill(self, steered: np.ndarray, baseline: np.ndarray, outputs: list, first_row: int = 0) -> None:
+        for decoded, before, reached, after in outputs:
+            rows = decoded - first_row
+            steered[rows] = baseline[rows] = self._spread(before)
+            steered[reached - first_row] = self._spread(after)
+            if self.totals is not None:
+                sums = np.expm1(baseline[rows].clip(0)).sum(1).clip(1e-30)
+                for layer in (steered, baseline):
+                    layer[rows] = np.log1p(np.expm1(layer[rows].clip(0)) * (self.totals[decoded] / sums)[:, None])
+
+    def _spread(self, output: np.ndarray) -> np.ndarray:
+        import torch
+
         padded = torch.nn.functional.pad(torch.from_numpy(output), (0, 1))
-        return padded.gather(1, torch.from_numpy(sources).expand(len(output), -1)).numpy()
-
-    for decoded, before, reached, after in outputs:
-        steered[decoded - first_row] = baseline[decoded - first_row] = spread(before)
-        steered[reached - first_row] = spread(after)
+        return padded.gather(1, torch.from_numpy(self.sources).expand(len(output), -1)).numpy()
 
 
 def layer_columns(target: Target, genes: GeneIndex) -> np.ndarray:

@@ -15,6 +15,7 @@ from scsteer._arguments import Compute, Out, as_list, one_of, whole_number
 from scsteer._constants import MODELLED_KEY, NEUTRAL
 from scsteer._messages import warn
 from scsteer.data.checksums import counts_record
+from scsteer.data.counts import own_totals
 from scsteer.data.genes import GeneIndex
 from scsteer.data.target import Changes, Target
 from scsteer.features.fit import Fit
@@ -24,7 +25,7 @@ from scsteer.genesets import GeneSets, GeneSetsSpec
 from scsteer.models.backbone import LOG_EXPRESSION
 from scsteer.models.devices import check_memory
 from scsteer.results.controls import DEFAULT_CONTROLS, check_controls_fit, with_controls
-from scsteer.results.layers import Values, column_keys, fill
+from scsteer.results.layers import Layout, Values, column_keys
 from scsteer.results.provenance import Provenance, cells_digest, claim, layer_keys, obs_keys, recorded_labels, salts_of
 from scsteer.results.result import TESTS_OF_CELLS, EditSettings, Result, TestSettings, Towards
 from scsteer.results.run import SteerJob, Tally, edits_of, model_values, tested_genes
@@ -129,23 +130,27 @@ def steer(
     check_out(target, out)
     codes, strata = planned_strata(target, edit, test, chosen, len(genes))
     job, sources = main_job(runner, fit, edits, test, chosen, layers=out is not None)
+    is_expression = out is not None and edit.output == LOG_EXPRESSION
+    layout = Layout(sources, own_totals(target.adata, runner.counts, runner.modelled.in_var) if is_expression else None)
+    # Layers on another scale than the model's are an output only.
+    can_be_read = out is not None and layout.totals is None
     rows = np.flatnonzero(chosen | (out is not None))
     runner.announce(len(rows), len(rows) + chosen.sum() * len(edits))
     changes["var"] = {MODELLED_KEY: np.isin(np.arange(target.adata.n_vars), runner.modelled.in_var)}
 
     on_disk = out is not None and out != "memory"
-    signed = (key, edit, test, gene_sets, codes, strata)
+    signed = (key, edit, test, gene_sets, codes, strata, layout)
     with open_store(Path(out), runner, fit, *signed) if on_disk else nullcontext() as store:  # type: ignore[arg-type]
         if store is not None and store.is_finished:
             result, columns = store.finished(fit)
             return result, changes | {"obs": changes["obs"] | columns}
         layers: dict[str, np.ndarray] = {}
         if store is not None:
-            tally = store.fill(job, restore_sae(fit.sae), sources, codes)
+            tally = store.fill(job, restore_sae(fit.sae), layout, codes)
         else:
             layers = {name: np.empty(target.adata.shape, np.float32) for name in layer_keys(key) if out == "memory"}
             tallies = runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Steering", codes)
-            tally = Tally.joined(_drained(tallies, list(layers.values()), sources))
+            tally = Tally.joined(_drained(tallies, list(layers.values()), layout))
         _check_outcome(edit, tally)
 
         sizes = np.zeros(target.adata.n_obs, np.float32)
@@ -162,12 +167,14 @@ def steer(
             columns=columns,
             read=(test.group_key, test.sample_key),
             layers=list(layers),
-            checksums=None if out is None else np.sort(tally.checksums),
+            checksums=np.sort(tally.checksums) if can_be_read else None,
         )
         own = _own_genes(fit, edits[0], genes) if fit.gene_tokens else None
         sums = sums_of(tally.moments, test, strata)
         result = Result(provenance, edit, test, genes, own, gene_sets, programme, _distances(tally), sums, towards)
-        result = analysed(result, runner, fit, sizes, partial(_fresh_values, list(layers.values()), genes))
+        result = analysed(
+            result, runner, fit, sizes, partial(_fresh_values, list(layers.values()) * can_be_read, genes)
+        )
         if not result.is_sweep and result.distances[0] > USABLE_DISTANCE:
             warn(
                 f"At this alpha the steered cells are {result.distances[0]:.1f} times as far from real cells as they "
@@ -252,10 +259,10 @@ def analysed(result: Result, runner: Runner, fit: Fit, sizes: np.ndarray, stored
     return concluded(with_terms(with_controls(result, runner, fit, sizes)))
 
 
-def _drained(tallies: Iterable[Tally], layers: list[np.ndarray], sources: np.ndarray) -> Iterator[Tally]:
+def _drained(tallies: Iterable[Tally], layers: list[np.ndarray], layout: Layout) -> Iterator[Tally]:
     for tally in tallies:
         if layers:
-            fill(layers[0], layers[1], tally.outputs, sources)
+            layout.fill(layers[0], layers[1], tally.outputs)
         yield replace(tally, outputs=[])
 
 

@@ -23,11 +23,12 @@ from scsteer._files import replacing
 from scsteer._messages import logger
 from scsteer.data.checksums import digest, row_hashes
 from scsteer.data.target import in_memory
+from scsteer.data.writing import check_writable, writable, writing
 from scsteer.features.fit import Fit
 from scsteer.genesets import GeneSets
 from scsteer.models.backbone import Backbone
 from scsteer.models.devices import Batcher
-from scsteer.results.layers import fill
+from scsteer.results.layers import Layout
 from scsteer.results.provenance import layer_keys
 from scsteer.results.result import EditSettings, Result, TestSettings
 from scsteer.results.run import PER_CELL, SteerJob, Tally
@@ -50,6 +51,7 @@ def open_store(
     terms: GeneSets | None,
     codes: np.ndarray,
     strata: pd.DataFrame,
+    layout: Layout,
 ) -> Iterator["Store"]:
     """The store of this very run, locked against any other. The lock goes with the process that holds it."""
     cells = runner.counts.blocks(np.arange(runner.counts.n_cells))
@@ -63,12 +65,15 @@ def open_store(
         codes,
         *(row_hashes(counts, runner.gene_keys) for _, counts in cells),
         *runner.covariates.values(),
+        *(() if layout.totals is None else [layout.totals]),
     )
     store = Store(path.expanduser().absolute(), runner, key, signature)
     if store.is_finished:
         yield store
         return
     store.check_owner()
+    for name in ("obs", "var"):
+        check_writable(writable(in_memory(getattr(runner.target.adata, name))), name)
     store.folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(store.folder / _LOCK).acquire(blocking=False)
@@ -129,7 +134,7 @@ class Store:
         if record.exists() and record.read_bytes() not in (self.signature.encode(), b""):
             raise _not_ours(self.folder)
 
-    def fill(self, job: SteerJob, sae: SAE, sources: np.ndarray, codes: np.ndarray) -> Tally:
+    def fill(self, job: SteerJob, sae: SAE, layout: Layout, codes: np.ndarray) -> Tally:
         """Steer and write the chunks that are missing. Returns the tally of all."""
         parts = self.runner.parts(np.arange(len(codes)))
         if not (self.folder / "tallies").exists():
@@ -137,7 +142,7 @@ class Store:
         files = [_tally_file(self.folder, rows[0]) for rows in parts]
         missing = [rows for rows, file in zip(parts, files, strict=True) if not file.exists()]
         logger.info("%d of %d chunks are still to be written to %s.", len(missing), len(parts), self.folder)
-        for _ in self.runner.map(partial(_write, job, sources, self.folder, self.key), sae, missing, "Steering", codes):
+        for _ in self.runner.map(partial(_write, job, layout, self.folder, self.key), sae, missing, "Steering", codes):
             pass
         return Tally.joined(map(_load, files))
 
@@ -158,16 +163,19 @@ class Store:
         adata, provenance = self.runner.target.adata, result.provenance
         with_layers = replace(provenance, wrote=provenance.wrote | {"layers": np.array(layer_keys(self.key), object)})
         elements = {
-            "obs": in_memory(adata.obs).assign(**obs),
-            "var": in_memory(adata.var).assign(**var),
+            "obs": writable(in_memory(adata.obs)).assign(**obs),
+            "var": writable(in_memory(adata.var)).assign(**var),
             "obsm": {name: adata.obsm[name] for name in [SCORES_KEY] if name in adata.obsm},
             "uns": {FIT_KEY: fit.to_uns(), self.key: replace(result, provenance=with_layers).to_uns()},
         }
         root = zarr.open_group(self.folder / "store", mode="r+", use_consolidated=False)
-        for name, element in elements.items():
-            ad.io.write_elem(root, name, element)
+        with writing():
+            for name, element in elements.items():
+                ad.io.write_elem(root, name, element)
         root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         zarr.consolidate_metadata(root.store)
+        if self.path.is_dir():
+            self.path.rmdir()  # Windows replaces no folder, even an empty one.
         (self.folder / "store").replace(self.path)
 
     def discard(self) -> None:
@@ -195,7 +203,7 @@ def _not_ours(path: Path) -> FileExistsError:
 
 def _write(
     job: SteerJob,
-    sources: np.ndarray,
+    layout: Layout,
     folder: Path,
     key: str,
     model: Backbone,
@@ -205,8 +213,8 @@ def _write(
 ) -> None:
     """Steer a chunk, write its rows, and only then its tally: a chunk with a tally is done."""
     tally, first = job(model, sae, batcher, chunk), int(chunk.rows[0])
-    steered, baseline = np.empty((2, len(chunk), len(sources)), np.float32)
-    fill(steered, baseline, tally.outputs, sources, first)
+    steered, baseline = np.empty((2, len(chunk), len(layout.sources)), np.float32)
+    layout.fill(steered, baseline, tally.outputs, first)
     for name, values in zip(layer_keys(key), (steered, baseline), strict=True):
         zarr.open_array(folder / "store" / "layers" / name, mode="r+")[first : first + len(chunk)] = values
     _save(tally, _tally_file(folder, first))

@@ -38,7 +38,9 @@ def read_saved(path: str | PathLike[str]) -> dict[str, Any]:
                 f"{path} holds Python objects, and loading them could run code, so it is refused. "
                 "Ask its author for a file of tensors alone, such as safetensors."
             ) from None
-        raise ValueError(f"{path} is truncated or is not a weights file. Delete it and get it again.") from error
+        # In the Hub's cache the name is a link, which would be made again to the same damaged file.
+        damaged = path.resolve() if path.is_symlink() else "it"
+        raise ValueError(f"{path} is truncated or is not a weights file. Delete {damaged} and get it again.") from error
     if not isinstance(saved, dict):
         raise ValueError(f"{path} holds a {type(saved).__name__}, not a dictionary of weights.")
     return dict(saved)

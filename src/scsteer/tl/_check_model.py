@@ -7,6 +7,7 @@ from scsteer.data.counts import find_counts
 from scsteer.data.genes import read_genes
 from scsteer.data.target import Target
 from scsteer.features.fit import Fit
+from scsteer.features.model import trained_layer
 from scsteer.features.weights import resume
 from scsteer.models.checks import PROMISES, broken_promises, undeclared
 from scsteer.models.registry import as_backbone
@@ -56,7 +57,7 @@ def check_model(
         backbone, counts, genes = fitted.model.cut(block), fitted.counts, fitted.genes
     else:
         backbone = as_backbone(model).cut(block)
-        counts = find_counts(target.adata, layer or (backbone.layer if backbone.layer in target.adata.layers else None))
+        counts = find_counts(target.adata, layer or trained_layer(target, backbone))
         genes = read_genes(counts.var, gene_symbols)
     if fault := undeclared(backbone):
         raise ValueError(f"{type(backbone).__name__} is not a whole Backbone: {fault}.")

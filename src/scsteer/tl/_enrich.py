@@ -52,7 +52,9 @@ def enrich(
     if gene_sets is not None or terms is None:
         terms, name = chosen_terms("GO_BP" if gene_sets is None else gene_sets, fit, result.background)
     if terms is None:
-        raise ValueError("No gene set matches the tested genes. Pass your own as gene_sets=.")
+        raise ValueError(
+            "No gene set matches the tested genes. Pass sets of their symbols as gene_sets=, not Entrez ids."
+        )
     result = replace(result, gene_sets=terms).with_test(
         gene_sets=name,
         enrichment=result.test.enrichment if method is None else one_of("method", method, ENRICHMENTS),

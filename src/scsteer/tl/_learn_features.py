@@ -1,6 +1,7 @@
 from typing import Any
 
 from scsteer._arguments import Compute, Data, Rng, seed_of, whole_number
+from scsteer._cluster import device_here
 from scsteer._docs import shared_parameters
 from scsteer.data.target import Target
 from scsteer.features.describe import described, fit_changes, has_unrecorded_scores, prepare, unrecorded_scores
@@ -71,6 +72,7 @@ def learn_features(
         raise ValueError(f"k={k} is more than n_features={n_features}.")
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     compute = Compute(device=device, batch_size=batch_size, client=client)
+    here = device_here(compute)
     backbone = None if isinstance(model, str) and model == "local" else as_backbone(model).cut(block)
     if has_unrecorded_scores(target):
         raise unrecorded_scores()
@@ -79,7 +81,7 @@ def learn_features(
     if backbone is None:
         check_block(block, Recipe.n_blocks, "local")
         sample = Sample.of(counts, genes, max_cells, seed, gene_tokens=False)
-        local = learn_local_model(target, genes, sample, batch_key, seed, device)
+        local = learn_local_model(target, genes, sample, batch_key, seed, here)
         runner, figures = Runner.of(target, counts, genes, local.model.cut(block), compute), {}
     else:
         runner = Runner.of(target, counts, genes, backbone, compute)

@@ -12,9 +12,7 @@ from scipy import sparse
 
 from scsteer.data.anndata_internals import unview
 from scsteer.data.counts.rows import RowReader, row_reader
-
-_RNA = ("Gene Expression", "GEX")
-_NOT_RNA = ("Antibody Capture", "CRISPR Guide Capture", "Multiplexing Capture", "Peaks", "ADT", "ATAC")
+from scsteer.data.genes.columns import GENE, kinds_of
 
 
 @dataclass(frozen=True)
@@ -85,13 +83,13 @@ def _in_memory(var: Any) -> pd.DataFrame:
 def _rna_only(
     label: str, matrix: Any, var: pd.DataFrame, in_var: np.ndarray, rows: np.ndarray | None, columns: np.ndarray
 ) -> Source:
-    keep = np.ones(len(var), bool)
-    for header in var.columns.intersection(["feature_types", "feature_type"]):
-        types = var[header]
-        # CELLxGENE has biotypes under such a header, and all of those are RNA.
-        keep &= (types.isin(_RNA) | types.isna() if types.isin(_RNA).any() else ~types.isin(_NOT_RNA)).to_numpy(bool)
-        if len(keep) and not keep.any():
-            raise ValueError(f"There is no RNA here: var[{header!r}] says {types.iloc[0]!r}. Pass the gene expression.")
+    keep = kinds_of(var) == GENE
+    if len(keep) and not keep.any():
+        first = ", ".join(value for value in (var.index[0], *var.iloc[0]) if isinstance(value, str))
+        raise ValueError(
+            f"There is no RNA here: by var, every column is an antibody, a peak or a control, as is the first "
+            f"({first}). Pass the gene expression."
+        )
     if keep.all():
         return Source(label, matrix, var, in_var, rows, columns)
     others = Source(label, matrix, var[~keep], in_var[~keep], rows, columns[~keep])

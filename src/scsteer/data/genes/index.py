@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scsteer._messages import unknown
-from scsteer.data.genes.spelling import split_id, without_prefix
+from scsteer.data.genes.spelling import dashed, split_id, without_prefix
 from scsteer.genesets.names import CATALOGUES, HUMAN, MOUSE
 
 _Key = Callable[[int], str | None]
@@ -55,16 +55,13 @@ class GeneIndex:
     def rows_of(self, names: str | Sequence[str], among: str) -> np.ndarray:
         """The rows of genes that a user has named, each once. `among` describes this table in an error."""
         wanted = [names] if isinstance(names, str) else [str(name) for name in dict.fromkeys(names)]
-        rows = self.find(wanted)
-        # Two names of one gene: `find` gives its row to the first alone.
+        rows = self.find(wanted, each_alone=True)
         for entry in np.flatnonzero(rows < 0):
-            rows[entry] = self.find([wanted[entry]])[0]
-            if rows[entry] < 0:
-                raise unknown(f"gene ({among})", wanted[entry], self.symbols)
+            raise unknown(f"gene ({among})", wanted[entry], self.symbols)
         return pd.unique(rows)
 
-    def find(self, vocabulary: Sequence[str] | np.ndarray) -> np.ndarray:
-        """For each entry the row that is that gene, or -1. No row is used twice.
+    def find(self, vocabulary: Sequence[str] | np.ndarray, *, each_alone: bool = False) -> np.ndarray:
+        """For each entry the row that is that gene, or -1. No row is used twice, unless each is looked up alone.
 
         An exact name wins, then an Ensembl id, then another case or prefix, an unambiguous alias, and an ortholog.
         Among equals, the first entry gets the first row.
@@ -72,12 +69,12 @@ class GeneIndex:
         words = [str(word) for word in (vocabulary.tolist() if hasattr(vocabulary, "tolist") else vocabulary)]
         symbols = self.symbols.tolist()
         column_of = dict(zip(symbols, range(len(symbols)), strict=True))
-        found = [column_of.pop(word, -1) for word in words]
+        found = [(column_of.get if each_alone else column_of.pop)(word, -1) for word in words]
         entries = [entry for entry, column in enumerate(found) if column < 0]
         columns = list(column_of.values())
         if entries and columns:
             for entry_key, column_key in self._looser_keys(words, entries):
-                entries, columns = _pair(entries, entry_key, columns, column_key, found)
+                entries, columns = _pair(entries, entry_key, columns, column_key, found, each_alone=each_alone)
         return np.array(found, dtype=np.int64)
 
     def _looser_keys(self, words: list[str], entries: list[int]) -> Iterator[tuple[_Key, _Key]]:
@@ -88,7 +85,7 @@ class GeneIndex:
             yield words.__getitem__, spelling.__getitem__
         parts = {entry: split_id(without_prefix(words[entry].strip())) for entry in entries}
         yield lambda entry: parts[entry][1], ids.__getitem__
-        by_case = (lambda entry: parts[entry][0].upper(), lambda column: symbols[column].upper())
+        by_case = (lambda entry: dashed(parts[entry][0].upper()), lambda column: dashed(symbols[column].upper()))
         if self.species is None:
             yield by_case
             return
@@ -124,7 +121,7 @@ class GeneIndex:
 
 
 def _pair(
-    entries: list[int], entry_key: _Key, columns: list[int], column_key: _Key, found: list[int]
+    entries: list[int], entry_key: _Key, columns: list[int], column_key: _Key, found: list[int], *, each_alone: bool
 ) -> tuple[list[int], list[int]]:
     """Note in `found` the entries and columns that share a key, and return those that are left."""
     waiting: dict[str | None, list[int]] = {}
@@ -135,8 +132,10 @@ def _pair(
         return entries, columns
     free = []
     for column, rivals in zip(columns, map(waiting.get, map(column_key, columns)), strict=True):
-        if rivals:
-            found[rivals.pop()] = column
-        else:
+        if each_alone or not rivals:
             free.append(column)
+        while rivals:
+            found[rivals.pop()] = column
+            if not each_alone:
+                break
     return [entry for entry in entries if found[entry] < 0], free

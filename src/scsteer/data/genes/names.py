@@ -8,7 +8,15 @@ import pandas as pd
 
 from scsteer._messages import unknown
 from scsteer.data.genes.index import GeneIndex
-from scsteer.data.genes.spelling import GENOME_PREFIX, find_species, is_placeholder, split_id, spread, without_prefix
+from scsteer.data.genes.spelling import (
+    GENOME_PREFIX,
+    dashed,
+    find_species,
+    is_placeholder,
+    split_id,
+    spread,
+    without_prefix,
+)
 from scsteer.genesets.names import CATALOGUES, HUMAN, MOUSE, Catalogue
 
 _SYMBOL_COLUMNS = (
@@ -47,6 +55,12 @@ def read_genes(var: pd.DataFrame, gene_symbols: str | None = None) -> GeneIndex:
     return GeneIndex(unique, np.array(ids, object), *spellings, rows, rows, np.full(len(rows), -1), species)
 
 
+def symbol_columns(var: pd.DataFrame) -> list[str]:
+    """Those whose headers say that they may hold symbols."""
+    by_header = {str(header).lower().replace(".", "_"): header for header in var.columns}
+    return [by_header[header] for header in _SYMBOL_COLUMNS if header in by_header]
+
+
 def _texts(values: pd.Index | pd.Series) -> list[str]:
     """The values as text, with "" for a missing one."""
     items = values.to_numpy(dtype=object)
@@ -61,8 +75,7 @@ def _given_names(var: pd.DataFrame, index: list[str], gene_symbols: str | None) 
         if gene_symbols not in var.columns:
             raise unknown("column of var for gene_symbols", gene_symbols, var.columns)
         return _filled(_texts(var[gene_symbols]), index)
-    by_header = {str(header).lower().replace(".", "_"): header for header in var.columns}
-    candidates = [_texts(var[by_header[header]]) for header in _SYMBOL_COLUMNS if header in by_header]
+    candidates = [_texts(var[header]) for header in symbol_columns(var)]
     if not candidates:
         return index
     best = max(candidates, key=_symbol_score)
@@ -113,11 +126,20 @@ def _proper_symbols(symbols: list[str], ids: list[str], catalogue: Catalogue) ->
     def proper(name: str, gene_id: str) -> str:
         if gene_id and (not name or name.isdigit()):
             return catalogue.by_id.get(gene_id, "")
+        if not name.isalnum() or name.startswith("X"):
+            name = _with_dashes(name, catalogue)
         if not recased:
             return known.get(name.upper(), name) if name.islower() else name
         return known.get(name.upper()) or _usual_case(name, catalogue)
 
     return list(map(proper, symbols, ids))
+
+
+def _with_dashes(name: str, catalogue: Catalogue) -> str:
+    """R writes HLA.DRA for HLA-DRA, and X1700019D03Rik for a name that begins with a digit."""
+    restored = dashed(name.removeprefix("X") if name[1:2].isdigit() else name)
+    is_known = catalogue.current(restored) or restored[:3].upper() == "MT-"
+    return restored if is_known and name.upper() not in catalogue.by_symbol else name
 
 
 def _usual_case(name: str, catalogue: Catalogue) -> str:

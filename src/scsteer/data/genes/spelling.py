@@ -33,6 +33,18 @@ def without_prefix(name: str) -> str:
     return name[found.end() :] if found else name
 
 
+def dashed(name: str) -> str:
+    return name.replace(".", "-").replace("_", "-")
+
+
+def looks_like_genes(names: list) -> bool:
+    """Whether many are known symbols or ids."""
+    known = (
+        name.upper() in HUMAN.by_symbol or split_id(name)[1] or _OTHER_ID.fullmatch(name) for name in map(str, names)
+    )
+    return sum(map(bool, known)) > 0.4 * len(names)
+
+
 def is_placeholder(name: str) -> bool:
     """Whether a name is a number or a database's id, and so no symbol."""
     return name.isdigit() or not split_id(without_prefix(name))[0] or bool(_OTHER_ID.fullmatch(name))
