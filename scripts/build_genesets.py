@@ -65,13 +65,15 @@ def human_tables(org: Path, genes: pd.DataFrame) -> dict[str, pd.DataFrame]:
     aliases = aliases[~aliases["alias"].isin(genes["symbol"].str.upper()) & aliases["alias"].str.match(r".*[A-Z]")]
     placeholder = genes["symbol"].str.match(r"LOC\d+$") & ~genes["symbol"].isin(ids["symbol"])
     symbols = genes.loc[~placeholder | (genes["gene_type"] == "protein-coding"), ["symbol"]]
-    aliases = unambiguous(aliases, "alias")
+    every_alias, aliases = aliases[["alias", "symbol"]].drop_duplicates(), unambiguous(aliases, "alias")
+    shared = every_alias[~every_alias["alias"].isin(aliases["alias"]) & every_alias["symbol"].isin(symbols["symbol"])]
     factors = query(org, f"select _id from go_mf_all where go_id = '{TRANSCRIPTION_FACTOR}'").merge(genes)
     return {
         "human_factors": factors[["symbol"]].drop_duplicates().sort_values("symbol"),
         "human_symbols": symbols.drop_duplicates().sort_values("symbol"),
         "human_ids": ids,
         "human_aliases": aliases[aliases["symbol"].isin(symbols["symbol"])],
+        "human_shared_aliases": shared.sort_values(["alias", "symbol"]),
     }
 
 

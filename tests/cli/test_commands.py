@@ -192,7 +192,7 @@ def test_rank_counts_transitions_and_loadings_give_what_python_gives(command, ad
 
     command(f"steer r.h5ad --feature '{label}' --alpha 0 --layers none -o off.h5ad")
     ss.tl.steer_feature(adata, feature, 0, out=None)
-    command("counts off.h5ad --backed --seed 3 -o counts.h5ad")
+    command("counts off.h5ad --seed 3 -o counts.h5ad")
     assert (ad.read_h5ad("counts.h5ad").X != ss.get.counts(adata, rng=3).X).nnz == 0
     moved = command("transitions off.h5ad --groupby condition").table
     np.testing.assert_allclose(moved["after"], ss.get.transitions(adata, "condition")["after"])

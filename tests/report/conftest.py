@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from pages import settled
 from scipy import sparse
 
 import scsteer as ss
@@ -28,6 +29,10 @@ def results(planted_fit, feature):
     ss.tl.steer_towards(adata, "condition", "control", "treated", max_features=3, n_controls=0, key_added="towards")
     ss.tl.steer_feature(adata, feature, 1, gene_sets=None, out=None, key_added="nothing")
     ss.tl.steer_feature(adata, feature, 2, de=None, out=None, key_added="untested")
+    ss.tl.steer_feature(adata, feature, 0, mask=adata.obs["cell_type"] == "plain", out=None, key_added="off")
+    ss.tl.rank_features(adata, "condition", "control", groupby="cell_type", sample_key="donor")
+    with pytest.warns(UserWarning, match="do not differ"):
+        ss.tl.steer_towards(adata, "batch", "one", "two", out=None, key_added="same")
     return adata
 
 
@@ -56,7 +61,7 @@ def large(planted_fit, feature):
     fit["gene_sets"] |= {"ids": names, "names": names, "starts": 30 * np.arange(6001)}
     fit["gene_sets"]["genes"] = rng.integers(adata.n_vars, size=30 * 6000)
     fit["feature_genes"]["own"] = rng.integers(adata.n_vars, size=(n, 100))
-    fit["sae"]["typical"] = np.ones(n)
+    fit["sae"]["typical"], fit["loadings"] = np.ones(n), rng.normal(size=(n, adata.n_vars))
     adata.uns["sweep"]["made_from"]["fit"] = Fit.of(adata).id
     table = fit["features"].sample(n, replace=True, random_state=0).set_axis(pd.RangeIndex(n, name="feature"))
     own = [",".join(row) for row in rng.choice(genes, (n, 100))]
@@ -68,12 +73,12 @@ def large(planted_fit, feature):
 
 @pytest.fixture
 def written(tmp_path):
-    """Write a report, and return its text and its unpacked data."""
+    """Write a report, and return its text and the data that it opens with."""
 
     def write(adata, **options):
         ss.report(adata, tmp_path / "report.html", **options)
         text = (tmp_path / "report.html").read_text(encoding="utf-8")
-        packed = re.search(r'<script id="data"[^>]*>([^<]*)<', text)[1]
+        packed = re.search(r'<script type="application/gzip">([^<]*)<', text)[1]
         return text, json.loads(gzip.decompress(base64.b64decode(packed)))
 
     return write
@@ -91,17 +96,24 @@ def browser():
 @pytest.fixture
 def opened(browser, tmp_path):
     """Write a report and open it as a file. The test fails if the page logs an error or asks for anything else."""
-    page, file, complaints = browser.new_page(), tmp_path / "report.html", []
-    page.on("pageerror", complaints.append)
-    page.on("console", complaints.append)
-    page.on("request", lambda request: request.url == file.as_uri() or complaints.append(request.url))
+    file, complaints, pages = tmp_path / "report.html", [], []
 
-    def open_report(adata, **options):
-        ss.report(adata, file, **options)
-        page.goto(file.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        return page
+    def open_report(adata, view="", screen=(1400, 900), scheme="light", **options):
+        if adata is not None:
+            ss.report(adata, file, **options)
+        page = browser.new_page(viewport=dict(zip(("width", "height"), screen, strict=True)), color_scheme=scheme)
+        page.on("pageerror", complaints.append)
+        page.on("console", complaints.append)
+        page.on(
+            "request",
+            lambda request: request.url.startswith((file.as_uri(), "blob:")) or complaints.append(request.url),
+        )
+        page.set_default_timeout(10_000)
+        page.goto(f"{file.as_uri()}#{view}")
+        pages.append(page)
+        return settled(page)
 
     yield open_report
-    page.close()
+    for page in pages:
+        page.close()
     assert not complaints

@@ -1,7 +1,12 @@
 """The page in headless Chromium, against the tables."""
 
+import shutil
+from xml.etree import ElementTree
+
 import numpy as np
+import pandas as pd
 import pytest
+from pages import column, downloaded, rows, settled
 from planted import GENE_SETS
 
 import scsteer as ss
@@ -9,135 +14,233 @@ import scsteer as ss
 HOSTILE = [
     "</script><script>document.title='run'</script>",
     "<img src=x onerror=\"document.title='run'\">",
-    "$data ${1} \\ ' \" <!-- &amp; α",
+    "=$data ${1} \\ ' \" <!-- &amp; α ?a=b#c/%",
     "__proto__",
 ]
+VIRAL, PHONE = "defense response to virus", (390, 844)
 
 
-def column(place, number):
-    return place.locator(f"tbody tr td:nth-child({number})").all_text_contents()
+@pytest.fixture(scope="module")
+def blood(kang_fit):
+    adata = kang_fit.copy()
+    ss.tl.sweep(adata, VIRAL, [-2, 0, 2], groupby="cell_type")
+    return adata
 
 
-def listed(page):
-    return [int(text) for text in column(page.locator("#feature-table"), 1)]
+def every_view(results):
+    keys = [f"result/{key}" for key in ss.get.results(results).index]
+    return ["", "features", "feature/1", "methods", "gene/gene3", "term/beta programme", "search?q=gene3", *keys]
 
 
-def section(page, adata, key):
-    return page.locator(f"#result-{ss.get.results(adata).index.get_loc(key)}")
+def test_the_first_screen_names_the_cells_and_each_finding(opened, results):
+    page = opened(results, title="My cells")
+    assert (page.title(), page.inner_text("h1")) == ("My cells", "My cells")
+    assert f"plain ({(results.obs['cell_type'] == 'plain').sum()})" in page.inner_text("main")
+    assert page.locator(".findings li").count() == len(ss.get.results(results))
+    assert page.locator(".findings li").nth(2).bounding_box()["y"] < 700
+    stable = ss.get.features(results).query("stable")["label"]
+    assert set(page.locator("svg a > text.name").all_text_contents()) == set(stable)
+    page.get_by_text("Removing").click()
+    assert "(cell_type is plain)" in settled(page).inner_text("main")
+    assert "0 removes it" in page.inner_text("main")
 
 
-def test_searching_sorting_and_cards_work_with_features_alone(opened, planted_fit, feature):
+def test_a_report_of_features_alone_has_cards_with_cell_types(opened, planted_fit, feature):
     page, table = opened(planted_fit), ss.get.features(planted_fit)
-    assert "Nothing has been steered" in page.inner_text("#overview")
-    assert page.inner_text("#count").endswith(f"of {len(table)}")
-
-    page.fill("#search", "Alpha Prog")
-    enriched = ss.get.feature_terms(planted_fit).query("term == 'alpha programme'")
-    assert listed(page) == enriched.sort_values("pval_adj", kind="stable")["feature"].tolist()[:20]
-
-    page.fill("#search", "gene3")
-    ranks = table["genes"].str.split(",").map(lambda genes: genes.index("gene3") if "gene3" in genes else None).dropna()
-    assert listed(page) == ranks.sort_values(kind="stable").index.tolist()[:20]
-
-    page.fill("#search", "no such thing")
-    assert (listed(page), page.inner_text("#count")) == ([], "No feature matches")
-
-    page.fill("#search", str(feature))
-    assert listed(page) == [feature]
-    assert table.loc[feature, "genes"].replace(",", ", ") in page.inner_text("#card")
-
-    page.fill("#search", "")
-    sizes = table["n_cells"].sort_values().tolist()
-    page.click("#feature-table th:has-text('Cells') button")
-    assert table.loc[listed(page), "n_cells"].tolist() == sizes[::-1][:20]
-    page.click("#feature-table th:has-text('Cells') button")
-    assert table.loc[listed(page), "n_cells"].tolist() == sizes[:20]
-    page.click("#feature-table tbody tr:nth-child(2)")
-    chosen = listed(page)[1]
-    assert page.inner_text("#card h3").split(":")[0] == f"Feature {chosen} ({table.loc[chosen, 'label']})"
+    assert "Nothing has been steered" in page.inner_text("main")
+    page.locator("svg a", has_text=table.loc[feature, "label"]).first.locator("text").first.click()
+    card = settled(page).inner_text("#card")
+    share = ss.get.activity(planted_fit, "cell_type").query("feature == @feature and group == 'plain'")["share"].item()
+    assert table.loc[feature, "genes"].replace(",", " ") in card
+    assert f"fires in {share:.0%}" in card
+    page.locator("#features").get_by_role("link", name="Cells").click()
+    assert sorted(map(int, column(page, "features", 4)), reverse=True) == list(map(int, column(page, "features", 4)))
 
 
-def test_the_slider_and_the_groups_update_genes_and_terms(opened, results):
-    sweep, facts = section(opened(results), results, "sweep"), ss.get.summary(results, "sweep")
-    genes, terms = ss.get.genes(results, "sweep"), ss.get.terms(results, "sweep", distinct=True)
-    assert sweep.locator("output").inner_text() == "α = 2"
-    for group in ("marked", "plain"):
-        sweep.locator("select").select_option(label=group)
-        for step, alpha in enumerate(facts["alphas"]):
-            sweep.locator("input[type=range]").fill(str(step))
-            here, enriched = (table[(table["alpha"] == alpha) & (table["group"] == group)] for table in (genes, terms))
-            for side, sign in (("up", 1), ("down", -1)):
-                moved = here[here["significant"] & (sign * here["effect"] > 0)][::sign]
-                assert column(sweep.locator(f".genes-{side}"), 1) == moved["gene"].tolist()[:12]
-                effects = [float(text) for text in column(sweep.locator(f".genes-{side}"), 2)]
-                assert effects == pytest.approx(moved["effect"].tolist()[:12], rel=0.006)
-                found = enriched.loc[enriched["direction"] == side, "term"].tolist()
-                assert column(sweep.locator(f".terms-{side}"), 1) == found[:10]
-            assert bool(sweep.locator(".range").inner_text()) == (alpha not in facts["usable_alphas"])
-            assert bool(sweep.locator(".control").count()) == (alpha == 2)
-    sweep.locator("input[type=range]").press("Home")
-    assert column(sweep.locator(".terms-down"), 1)[0] == "alpha programme"
+def test_every_view_survives_a_reload_back_and_being_sent(opened, results):
+    page = opened(results, "result/sweep")
+    first = page.inner_text("main")
+    page.select_option("select", "marked")
+    settled(page).locator(".chips").get_by_role("link", name="-2").click()
+    settled(page).locator("#genes-down").get_by_text("Next").click()
+    settled(page).fill("#find", "gene3")
+    page.keyboard.press("Enter")
+    shown = settled(page).inner_text("main")
+    assert "13–24 of" in shown
+    page.reload()
+    assert settled(page).inner_text("main") == shown
+    assert opened(None, page.url.partition("#")[2]).inner_text("main") == shown
+    for _ in range(4):
+        page.go_back()
+    assert settled(page).inner_text("main") == first
+    assert opened(None, "methods").inner_text("h1") == "Methods"
+    assert "no such view" in opened(None, "result/%E0").inner_text("h1")
 
 
-def test_each_kind_of_result_shows_its_own_figures(opened, results):
-    page = opened(results)
-    steered, towards, screen = (section(page, results, key) for key in ("steered", "towards", "screen"))
-    pval = ss.get.terms(results).set_index("term").loc[["alpha programme"], "pval_control"].iloc[0]
-    assert f"alpha programme: control p = {pval:#.2g}" in steered.inner_text()
-    assert f"r = {ss.get.observed(results, table='groups')['correlation'].item():.2f}" in steered.inner_text()
-    assert f"{ss.get.summary(results, 'towards')['gap_closed']:.0%} of the gap" in towards.inner_text()
-    assert "Uncontrolled" in towards.inner_text()
-    assert "No gene is significant" in section(page, results, "nothing").inner_text()
-    assert "ss.tl.rank_genes" in section(page, results, "untested").inner_text()
-    for word in ("undefined", "NaN", "null", "[object"):
-        assert word not in page.inner_text("main").replace("lfc_null", "")
+def test_a_result_shows_the_tables_digits_and_says_what_is_cut(opened, results):
+    page = opened(results, "result/sweep?alpha=-2&group=plain")
+    genes = ss.get.genes(results, "sweep").query("alpha == -2 and group == 'plain' and effect < 0")[::-1]
+    assert column(page, "genes-down") == genes["gene"].head(12).tolist()
+    assert list(map(float, column(page, "genes-down", 1))) == [float(f"{e:.3g}") for e in genes["effect"].head(12)]
+    assert f"1–12 of {len(genes)} genes" in page.inner_text("#genes-down")
+    saved = pd.read_csv(downloaded(page, page.locator("#genes-down")))
+    assert saved["Gene"].tolist() == genes["gene"].tolist()
+    np.testing.assert_allclose(saved["Effect"], genes["effect"], rtol=1e-6)
+    np.testing.assert_allclose(saved["Adj. p"], genes["pval_adj"], rtol=1e-3, atol=1e-300)
+    assert "controls" not in page.inner_text("#genes-down")
+    assert "run only at α = 2" in page.inner_text("main")
 
-    screen.locator("a").first.click()
-    assert listed(page) == [ss.get.features(results, key="screen").index[0]]
-    assert page.locator("#card canvas").count() == 1
-
-
-def test_a_group_that_was_not_reached_says_so(opened, adata, feature):
-    adata.obs["state"] = np.where(adata.obsm["X_sae"][:, feature].toarray().ravel() > 0, "firing", "silent")
-    ss.tl.sweep(adata, feature, [0, 2], groupby="state", n_controls=9)
-    sweep = section(opened(adata), adata, "sweep")
-    assert column(sweep.locator("details"), 4)[1] == "not reached"
-    sweep.locator("select").select_option(label="silent")
-    assert "reached no cell here" in sweep.inner_text()
+    chart = ElementTree.parse(downloaded(page, page.locator("figure").first)).getroot()
+    lines = list(chart.iter("{http://www.w3.org/2000/svg}polyline"))
+    assert len(lines) == 10
+    assert all(line.get("stroke").startswith("rgb") and line.get("fill") == "none" for line in lines)
 
 
-def test_hostile_labels_stay_text(opened, adata, feature):
-    term, other_term, key = HOSTILE[0], HOSTILE[1], "<img src=x onerror=alert(1)>"
-    sets = dict(GENE_SETS)
-    sets[term], sets[other_term] = sets.pop("alpha programme"), sets.pop("beta programme")
-    ss.tl.annotate_features(adata, gene_sets=sets)
-    adata.obs[HOSTILE[1]] = adata.obs["donor"].cat.rename_categories(HOSTILE)
-    ss.tl.sweep(adata, feature, [-2, 2], groupby=HOSTILE[1], n_controls=9, key_added=key)
-    background = adata.uns[key]["background"]
-    adata.uns[key]["background"] = background.rename(index=lambda gene: f"<b>{gene}")
+def test_a_number_is_rounded_once(opened, adata, feature):
+    ss.tl.steer_feature(adata, feature, 2, n_controls=0, out=None)
+    adata.uns["steered"]["genes"]["effect"] = 0.45649
+    assert set(column(opened(adata, "result/steered"), "genes-up", 1)) == {"0.456"}
 
-    page = opened(adata)
-    sweep = section(page, adata, key)
-    assert sweep.locator("option").all_text_contents() == HOSTILE
+
+def test_any_gene_or_term_is_compared_across_groups_and_alphas(opened, results):
+    page = opened(results, "result/sweep?find=GENE250")
+    saved = pd.read_csv(downloaded(page, page.locator("#found-0"))).sort_values(["α", "Group"])
+    np.testing.assert_allclose(saved["Effect"], ss.get.genes(results, "sweep", genes="gene250")["effect"], rtol=1e-6)
+    page.fill("#find", "Bystander 7")
+    page.keyboard.press("Enter")
+    saved = pd.read_csv(downloaded(settled(page), page.locator("#found-0"))).sort_values(["α", "Group"])
+    np.testing.assert_allclose(saved["Effect"], ss.get.term_effects(results, "bystander 7", "sweep")["effect"], 1e-4)
+    assert "No gene or term" in opened(None, "result/sweep?find=nothing").inner_text("#lookup")
+    assert opened(None, "gene/gene250").locator("[id^=result-]").count() == 6
+
+
+def test_the_headline_agrees_with_its_groups_and_few_cells_show_their_effects(opened, blood):
+    facts = ss.get.summary(blood, "sweep")
+    few = facts["groups"].query("0 < n_reached < 10").index[0]
+    page = opened(blood, f"result/sweep?group={few}")
+    assert f"(p = {facts['pval_control']:.2g})" in page.inner_text(".lead")
+    assert "too few cells" in page.inner_text(".warning")
+    assert "inert" not in page.inner_text("#groups")
+    assert len(rows(page, "genes-up")) == 12
+    shown = {row[0]: float(row[-1]) for row in rows(page, "groups") if row[-1]}
+    assert shown == pytest.approx(facts["groups"]["pval_control"].dropna().to_dict())
+
+    page = opened(None, "result/sweep")
+    assert column(page, "terms-up")[0] == f"{VIRAL} (this result’s term)"
+    assert "IFIT1" in page.inner_text("#terms-up tbody tr")
+
+
+def test_search_goes_by_whole_names_and_says_why(opened, blood):
+    page, table = opened(blood), ss.get.features(blood)
+    genes = table["genes"].str.split(",").map(set)
+
+    def found(query):
+        page.fill("#search", query)
+        return rows(page, "features")
+
+    assert {label for label, why, _ in found("CD4") if "gene no." in why} == set(table["label"][genes >= {"CD4"}])
+    assert {label for label, *_ in found("cd20")} == set(table["label"][genes >= {"MS4A1"}])
+    assert all("MS4A1 (also called CD20)" in why for _, why, _ in found("CD20"))
+    assert all("B cell" in why for _, why, _ in found("B-cell")) and found("B-cell")
+    assert VIRAL in found("GO:0051607")[0][1]
+    assert found("defence response to virus") == found("GO:0051607")
+    assert found("MS4A1, CD79A")[0][1].count("gene no.") == 2
+    assert found("7")[0][:2] == [table.loc[7, "label"], "its number"]
+    assert not found("IFI") or all("IFI6" not in why for _, why, _ in found("IFI"))
+    page.go_back()
+    assert "Findings" in settled(page).inner_text("h2")
+
+
+def test_the_new_verbs_have_their_views(opened, results, feature):
+    page = opened(results, "result/ranked_features?condition=treated&group=plain")
+    first = ss.get.ranked_features(results).query("group == 'plain'").iloc[0]
+    label, _, auroc, _, explained = rows(page, "ranked")[0]
+    assert (label, auroc, explained) == (first["label"], f"{first['auroc']:.2f}", f"{first['explained']:.0%}")
+    page = opened(None, "result/off")
+    moved = ss.get.transitions(results, "condition", "off", max_cells=200).query(
+        "source == 'treated' and label == 'control'"
+    )
+    assert rows(page, "transitions-1")[0][:4] == [
+        "treated",
+        "control",
+        *(f"{moved[w].item():.0%}" for w in ("before", "after")),
+    ]
+    assert "scsteer counts FILE --key off" in page.inner_text("main")
+    assert "do not differ" in opened(None, "result/same").inner_text(".lead")
+    assert (
+        column(opened(None, "result/screen"), "screen-up")[0] == ss.get.features(results, key="screen")["label"].iloc[0]
+    )
+
+
+def test_every_view_fits_a_phone_and_has_a_dark_form(opened, results):
+    page = opened(results, screen=PHONE, scheme="dark")
+    scale = "text => Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)"
+    smallest = f"12 * Math.min(1, ...[...document.querySelectorAll('svg text')].map({scale}))"
+    for view in every_view(results):
+        page.evaluate("view => { location.hash = view }", view)
+        assert "no such view" not in settled(page).inner_text("main")
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE[0], view
+        assert page.evaluate(smallest) >= 11.9
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 27)"
+
+
+@pytest.mark.parametrize("screen", [PHONE, (1400, 700)])
+def test_a_card_opens_in_view(opened, blood, screen):
+    page = opened(blood, "features", screen)
+    page.locator("#features tbody tr").last.get_by_role("link").click()
+    assert 0 <= settled(page).locator("#card h2").bounding_box()["y"] < 300
+    assert page.inner_text("#card h2") == ss.get.features(blood).loc[19, "label"]
+
+
+def test_the_studys_size_pages_and_searches(opened, large):
+    page = opened(large, "features")
+    page.locator("#features").get_by_text("Next").click()
+    assert column(page, "features")[0] == "20"
+    assert column(opened(None, "feature/5119"), "features")[-1] == "5119"
+    assert len(rows(opened(None, "result/sweep?alpha=5&group=11"), "genes-up")) == 12
+
+
+def test_a_large_result_shows_the_same_digits(opened, results, monkeypatch):
+    exact = rows(opened(results, "result/sweep"), "genes-up")
+    monkeypatch.setattr("scsteer._report._results._EXACT_VALUES", 10)
+    monkeypatch.setattr("scsteer._report._tables._LONG", 3000)
+    page = opened(results, "result/sweep")
+    assert rows(page, "genes-up") == exact
+    assert "only the digits that are shown" in page.inner_text("main")
+
+
+def test_labels_stay_text(opened, adata, feature):
+    adata.obs[HOSTILE[0]] = np.resize(HOSTILE, adata.n_obs)
+    ss.tl.annotate_features(adata, gene_sets={HOSTILE[1]: GENE_SETS["alpha programme"], HOSTILE[3]: ["gene1", "gene2"]})
+    ss.tl.sweep(adata, feature, [0, 2], groupby=HOSTILE[0], key_added="a b?c#d", n_controls=9)
+    page = opened(adata, title=HOSTILE[0])
+    assert page.inner_text("h1") == HOSTILE[0]
+    page.locator(".findings a").click()
+    assert sorted(column(page, "groups")) == sorted(HOSTILE)
     for group in HOSTILE:
-        sweep.locator("select").select_option(index=HOSTILE.index(group))
-        sweep.locator("input[type=range]").fill("0")
-        assert column(sweep.locator(".terms-down"), 1)[0] == term
-        assert column(sweep.locator(".genes-down"), 1)[0].startswith("<b>gene")
-    page.fill("#search", "<img src")
-    assert other_term in page.inner_text("#card")
-    assert page.inner_text("#contents a") == key
-    assert page.title() == "scsteer report"
-    assert (page.locator("img, b").count(), page.locator("script").count()) == (0, 2)
+        settled(page).select_option("select", group)
+        assert settled(page).inner_text("#groups .chosen td") == group
+        assert column(page, "terms-up")[0].startswith(HOSTILE[1])
+    assert f"'{HOSTILE[2]}" in pd.read_csv(downloaded(page, page.locator("#groups")))["Group"].tolist()
+    assert page.title() != "run"
+    assert not page.locator("img").count()
 
 
-def test_the_studys_size_is_searched_a_page_at_a_time(opened, large):
-    page = opened(large)
-    assert page.inner_text("#count") == "1–20 of 5,120"
-    sizes = ss.get.features(large)["n_cells"]
-    page.click("#feature-table th:has-text('Cells') button")
-    page.click("#next")
-    assert sizes[listed(page)].tolist() == sizes.nlargest(40).tolist()[20:]
-    assert page.inner_text("#count") == "21–40 of 5,120"
-    page.fill("#search", ss.get.features(large).loc[5119, "genes"].split(",")[0])
-    assert 5119 in listed(page)
+def test_firefox_shows_what_chromium_does(opened, results, tmp_path):
+    marionette = pytest.importorskip("marionette_driver.marionette", reason="it needs marionette_driver")
+    if (program := shutil.which("firefox-esr") or shutil.which("firefox")) is None:
+        pytest.skip("it needs firefox on PATH")
+    page, ready = opened(results), "return document.body?.dataset.ready === location.hash"
+    text = "[...document.querySelectorAll('main :is(h1, p, td)')].map(node => node.textContent)"
+    firefox = marionette.Marionette(bin=program, headless=True, port=0, gecko_log=str(tmp_path / "firefox.log"))
+    try:
+        firefox.start_session()
+        firefox.set_window_rect(width=1400, height=900)
+        for view in every_view(results):
+            page.evaluate("view => { location.hash = view }", view)
+            firefox.navigate(settled(page).url)
+            pytest.importorskip("marionette_driver").Wait(firefox).until(lambda _: firefox.execute_script(ready))
+            assert firefox.execute_script(f"return {text}") == page.evaluate(text), view
+    finally:
+        firefox.quit(in_app=False)
+        firefox.cleanup()

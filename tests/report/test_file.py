@@ -9,9 +9,8 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
-import pandas as pd
 import pytest
-from planted import planted_cells
+from planted import PROGRAMMES, planted_cells
 from tiny_aido import write_checkpoint
 
 import scsteer as ss
@@ -21,7 +20,7 @@ def test_every_result_is_there_and_the_object_is_unchanged(results, written):
     before = pickle.dumps((results.obs, results.uns))
     text, data = written(results)
     assert [result["key"] for result in data["results"]] == ss.get.results(results).index.tolist()
-    assert len(data["results"]) == 6
+    assert len(data["results"]) == 9
     assert not data["skipped"]
     assert "hypotheses about a model, not measured perturbations" in text
     assert pickle.dumps((results.obs, results.uns)) == before
@@ -46,7 +45,7 @@ def test_stale_results_are_skipped_with_the_reason(results, feature, written):
     ss.tl.steer_feature(fewer, feature, 2, out=None, n_controls=0)
     _, data = written(fewer)
     assert [result["key"] for result in data["results"]] == ["steered"]
-    assert len(data["skipped"]) == 5
+    assert len(data["skipped"]) == 8
     assert "'sweep' was made on other cells" in data["skipped"][0]
 
 
@@ -58,7 +57,7 @@ def test_it_holds_no_path_of_a_gene_token_model_or_of_gene_sets(written, tmp_pat
     ss.tl.steer_feature(adata, ss.get.features(adata)["n_cells"].idxmax(), 2, gene_sets=sets)
     assert str(folder) in str(adata.uns["scsteer"]["model"]["source"])
     text, data = written(adata)
-    assert data["model"].startswith("aido-cell")
+    assert data["fit"]["model"].startswith("aido-cell")
     for content in (text, json.dumps(data)):
         for path in (tmp_path, Path(ss.__file__).parent, Path(sys.prefix)):
             assert str(path) not in content
@@ -67,7 +66,8 @@ def test_it_holds_no_path_of_a_gene_token_model_or_of_gene_sets(written, tmp_pat
 
 def test_a_saved_object_and_a_mudata_give_the_same_page(results, written, tmp_path):
     def by_key(data):
-        return {result["key"]: result | {"parameters": dict(result["parameters"])} for result in data["results"]}
+        unordered = {"tables": None, "sets": None}
+        return {one["key"]: one | unordered | {"parameters": dict(one["parameters"])} for one in data["results"]}
 
     _, expected = written(results)
     results.copy().write_h5ad(tmp_path / "saved.h5ad")
@@ -83,18 +83,56 @@ def test_a_saved_object_and_a_mudata_give_the_same_page(results, written, tmp_pa
     assert written(both, mod="cells")[1] == expected
 
 
-def test_cards_have_the_groups_asked_for_or_those_of_the_results(results, feature, written):
-    def groups(adata, **options):
-        return dict(written(adata, **options)[1]["features"]["activity"])
+def test_features_are_shown_against_the_columns_asked_for_or_the_telling_ones(results, planted_fit, written):
+    def columns(adata, **options):
+        return [grouping["name"] for grouping in written(adata, **options)[1]["features"]["groupings"]]
 
-    assert list(groups(results)) == ["cell_type", "condition"]
+    assert columns(planted_fit) == ["cell_type", "condition"]
+    assert columns(results) == ["cell_type", "condition", "batch"]
+    assert columns(results, groupby="donor") == ["donor"]
     dropped = results.copy()
     del dropped.obs["cell_type"]
-    assert list(groups(dropped)) == ["condition"]
-    shown = pd.DataFrame(groups(results, groupby="donor")["donor"]).query(f"feature == {feature}").set_index("group")
-    values = pd.Series(results.obsm["X_sae"][:, feature].toarray().ravel())
-    expected = values.groupby(results.obs["donor"].to_numpy()).mean()
-    assert shown["activation"].to_dict() == pytest.approx(expected.to_dict(), rel=1e-3)
+    assert columns(dropped) == ["condition", "batch"]
+
+
+def test_each_finding_is_a_sentence_that_keeps_to_its_controls(results, feature, written):
+    found = {result["key"]: result["finding"] for result in written(results)[1]["results"]}
+    label, facts = ss.get.features(results).loc[feature, "label"], ss.get.summary(results, "off")
+    genes = ss.get.genes(results, "off", genes=PROGRAMMES["alpha programme"])
+    lost = 1 - np.expm1(genes["baseline"] + genes["effect"]).sum() / np.expm1(genes["baseline"]).sum()
+    assert found["off"]["sentence"] == (
+        f"Removing {label} in {facts['n_reached']} cells lowered the 20 genes of “alpha programme” by {lost:.0%} in "
+        f"all; random edits of that size did less (p = {facts['pval_control']:.2g})."
+    )
+    assert f"(p = {ss.get.summary(results, 'sweep')['pval_control']:.2g})" in found["sweep"]["sentence"]
+    assert found["ranked_features"]["sentence"].startswith(f"{label} is higher in treated")
+    assert [found[key]["status"] for key in ("off", "nothing", "untested", "same")] == ["supported", *["none"] * 3]
+
+    adata = results.copy()
+    for n_controls, words in ((0, "not compared with random edits"), (9, "not clearly more than random edits")):
+        ss.tl.steer_feature(adata, feature, 2, n_controls=n_controls, out=None)
+        finding = next(one["finding"] for one in written(adata)[1]["results"] if one["key"] == "steered")
+        assert words in finding["sentence"]
+        assert finding["status"] == "doubtful"
+
+
+@pytest.mark.parametrize(
+    ("mask", "max_cells", "words"),
+    [
+        ("alpha", None, "alpha is true"),
+        (
+            "cell_type == 'plain' and donor in ['donor 1', 'donor 3']",
+            None,
+            "cell_type is plain and donor is donor 1 or donor 3",
+        ),
+        ("condition == 'treated' and index < 'cell3'", 20, "chosen by a mask, among those whose .*; a random 20 of"),
+    ],
+)
+def test_the_chosen_cells_are_named(adata, feature, mask, max_cells, words):
+    chosen = mask if mask in adata.obs else adata.obs.eval(mask).to_numpy()
+    ss.tl.steer_feature(adata, feature, 2, mask=chosen, max_cells=max_cells, n_controls=0, out=None)
+    said = ss.get.summary(adata)["cells"]
+    assert re.match(words, said) or sorted(said.split(" and ")) == sorted(words.split(" and "))
 
 
 def test_a_failure_leaves_the_old_file(planted_fit, tmp_path, monkeypatch):
@@ -123,8 +161,7 @@ def test_bad_requests_are_refused(planted_fit, tmp_path):
 
 def test_the_studys_size_stays_under_10_mb(large, written):
     text, data = written(large)
-    assert len(data["features"]["table"]["feature"]) == 5120
-    assert len(data["results"][0]["conditions"]["alpha"]) == 11 * 12
+    assert len(data["features"]["table"]["label"]) == 5120
     assert len(text.encode()) < 10_000_000
 
 

@@ -150,6 +150,7 @@ def test_a_full_disk_is_named_and_loses_nothing(large, feature, tmp_path, monkey
     assert_same_store(path, large)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_cluster_gives_the_same_results_also_when_a_worker_is_killed(
     large, planted_fit, feature, tmp_path, monkeypatch
 ):

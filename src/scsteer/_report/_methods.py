@@ -47,8 +47,11 @@ def result_methods(params: dict[str, Any], facts: dict[str, Any]) -> dict[str, A
             f"The slope of the mean output of {len(params['genes']):,} genes against each feature's α, at α = 1, was "
             f"found by a backward pass through the model ({model_name(params)})."
         ]
+    elif params["verb"] == "rank_features":
+        sentences = _ranking(params)
     else:
-        sentences = [*_search(facts), _edit(params, facts), *_statistics(params, facts), *_comparison(params)]
+        steered = [_edit(params, facts), *_statistics(params, facts), *_comparison(params)] if facts["features"] else []
+        sentences = [*_search(facts), *steered]
     searched: dict[str, Any] = {name: facts[name] for name in ("source", "target", "objective") if name in facts}
     if searched:
         searched["source and target of"] = facts["groupby"]
@@ -61,22 +64,41 @@ def software() -> str:
     return "This page was written with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "."
 
 
+def _ranking(params: dict[str, Any]) -> list[str]:
+    within = "" if params["groupby"] is None else f", within each group of {params['groupby']}"
+    test = "a rank-sum test of cells"
+    if params["sample_key"] is not None:
+        test = f"a t-test of sample means ({params['sample_key']}), paired where samples held both"
+    sentences = [
+        f"Each feature's activation was compared between each {params['condition_key']} and {params['reference']}"
+        f"{within}, by {test}. P-values were adjusted by Benjamini–Hochberg over features, then by Holm over contrasts."
+    ]
+    if params["explain"]:
+        sentences.append(
+            "Each contrast's 20 strongest features were steered back to the reference's level one at a time, on a "
+            f"sample of cells, for the share of the difference in mean output that went ({model_name(params)})."
+        )
+    return sentences
+
+
 def _search(facts: dict[str, Any]) -> list[str]:
-    if "source" not in facts:
-        return []
+    if "source" not in facts or not facts["features"]:
+        return [facts["note"]] if "source" in facts else []
+    samples = f" of the samples {_text(facts['held_out'])}" if facts["held_out"] else ""
     return [
         f"Features and strengths that move {_text(facts['source'])} to {_text(facts['target'])} ({facts['groupby']}) "
         f"were found by minimising the {facts['objective']} distance, and scored on {facts['n_held_out']:,} held-out "
-        "cells."
+        f"cells{samples}."
     ]
 
 
 def _edit(params: dict[str, Any], facts: dict[str, Any]) -> str:
     features = f"feature{'s' * (len(facts['features']) > 1)} {_text(feature_names(facts))}"
     tokens = f" on the tokens of {_text(params['at_genes'])}" if params["at_genes"] else ""
+    which = f"{facts['cells']}; " if facts["cells"] else ""
     return (
         f"The activation of {features} was {_EDITS[params['mode']]} (α = {_text(facts['alphas'])}){tokens}, which "
-        f"reached {facts['n_reached']:,} of {facts['n_cells']:,} chosen cells ({model_name(params)})."
+        f"reached {facts['n_reached']:,} of {facts['n_cells']:,} chosen cells ({which}{model_name(params)})."
     )
 
 

@@ -36,7 +36,7 @@ def run(args: Namespace) -> None:
         ss.tl.steer_feature(job.data, job.features, alpha, out=job.out, **job.editing)
     for key in keys:
         log_outcome(job.data, key, args.mod)
-    folder.write(job.data, keys, job.table, args.groupby, args.mod)
+    folder.write(job.data, keys, job.table, args.mod, title=args.title)
     print_table(best_terms(job.data, "steered", args.mod))
 
 
@@ -121,7 +121,7 @@ def transitions(args: Namespace) -> None:
 def report(args: Namespace) -> None:
     with started(args, [args.output]) as job:
         job.reuse()
-    write_all({args.output: partial(ss.report, job.data, groupby=args.groupby, mod=args.mod)})
+    write_all({args.output: partial(ss.report, job.data, title=args.title, groupby=args.groupby, mod=args.mod)})
 
 
 def download(args: Namespace) -> None:

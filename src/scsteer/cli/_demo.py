@@ -12,6 +12,7 @@ from scsteer.cli._findings import outcome
 from scsteer.cli._outputs import Folder, aligned, check_places
 
 _ALPHA = 2
+_TITLE = "Blood cells with and without interferon β (Kang et al. 2018)"
 # Each one's title, its keys, and the terms that the study reports, of which the first finds the feature.
 _EXPERIMENTS = (
     ("Viral defence", "steered", "sweep", ["defense response to virus"]),
@@ -40,7 +41,8 @@ def demo(args: Namespace) -> None:
         out = "memory" if folder and key == "steered" else None
         ss.tl.steer_feature(adata, terms[0], _ALPHA, out=out, key_added=key, **options)
     if folder:
-        folder.write(adata, keys, ss.get.features(adata, groupby="cell_type"), "cell_type", args.mod)
+        ss.tl.rank_features(adata, "condition", "ctrl", groupby="cell_type", **options)
+        folder.write(adata, keys, ss.get.features(adata, groupby="cell_type"), args.mod, title=_TITLE)
     for title, _, sweep_key, terms in _EXPERIMENTS:
         print(_findings(adata, title, sweep_key, terms), end="\n\n")
     print(fill(_CAVEAT, 100))

@@ -146,6 +146,7 @@ OPTIONS = dict(
         _option("--gene-table", **_TABLE, help="write every gene's effect, as CSV or .tsv"),
         _option("--term-table", **_TABLE, help="write every term's enrichment, as CSV or .tsv"),
         _option("--summary", **_FILE, help="write the headline facts, as JSON"),
+        _option("--title", metavar="TEXT", help="the report's title"),
         _option("--device", help="such as cpu or cuda:1 (default: the best that there is)"),
         _option("--batch-size", **COUNT, help="cells to run together (default: as many as fit)"),
         _option(

@@ -138,7 +138,8 @@ class Folder:
     def paths(self) -> list[Path]:
         return [self.data, self.features, self.summary, self.report, *sum(self.tables.values(), ())]
 
-    def write(self, data: Data, made: Iterable[str], features: pd.DataFrame, groupby: str | None, mod: str) -> None:
+    def write(self, data: Data, made: Iterable[str], features: pd.DataFrame, mod: str, **page: Any) -> None:
+        """`page` are the report's options."""
         summary, tables = summary_of(data, "steered", mod), {}
         for key in made:
             genes, terms = self.tables[key]
@@ -152,7 +153,7 @@ class Folder:
         files |= {path: partial(Path.write_bytes, data=content) for path, content in tables.items()}
         files[self.features] = partial(write_table, features.reset_index())
         files[self.summary] = partial(write_json, summary)
-        files[self.report] = partial(ss.report, data, groupby=groupby, mod=mod)
+        files[self.report] = partial(ss.report, data, mod=mod, **page)
         files[self.data] = partial(write_data, data)
         write_all(files)
 

@@ -176,7 +176,9 @@ def _run(commands: Any) -> None:
     )
     _output(parser, "DIR", "the folder to write to", required=True)
     _which_feature(parser, [2.0], "Several make a sweep, and the one nearest to 2 is also steered alone (default: 2)")
-    _share(parser, _EDIT | {"the output": "layers", "the features": f"{_LEARNING} relearn"} | _READING | _COMPUTING)
+    _share(
+        parser, _EDIT | {"the output": "layers title", "the features": f"{_LEARNING} relearn"} | _READING | _COMPUTING
+    )
 
 
 def _demo(commands: Any) -> None:
@@ -355,7 +357,7 @@ def _report(commands: Any) -> None:
     )
     _output(parser, "FILE", "the HTML file to write", required=True)
     parser.add_argument("--groupby", metavar="COLUMN", help="an obs column by whose groups each feature is shown")
-    _share(parser, _LIGHT)
+    _share(parser, {"the page": "title"} | _LIGHT)
 
 
 def _download(commands: Any) -> None:

@@ -14,6 +14,7 @@ from scsteer._constants import FORMAT
 from scsteer._messages import unknown
 from scsteer.data.anndata_internals import drop_lazy_column, make_actual
 
+_MOST_GROUPS = 200
 Changes = dict[str, dict[str, object]]
 """For each slot ("obs", "layers", …), the entries to set. None removes an entry."""
 
@@ -64,6 +65,16 @@ class Target:
         names = pd.Index([str(category) for category in labels.categories], dtype=object)
         distinct = names.unique()
         return pd.Categorical.from_codes(np.append(distinct.get_indexer(names), -1)[labels.codes], distinct)
+
+    def label_columns(self) -> dict[str, pd.Categorical]:
+        """The user's `obs` columns that could be groups of cells, those of fewest values first."""
+        records = (entry.get("wrote") for entry in self.adata.uns.values() if isinstance(entry, Mapping))
+        ours = [name for wrote in records if isinstance(wrote, Mapping) for name in _loaded(wrote).get("obs", [])]
+        found = {}
+        for name in dict.fromkeys([*self.adata.obs.columns, *self.data.obs.columns]):
+            if isinstance(name, str) and name not in ours and _has_few_values(self.column(name)):
+                found[name] = self.labels(name)
+        return dict(sorted(found.items(), key=lambda item: len(item[1].categories)))
 
     def covariates(self, wanted: Mapping[str, Sequence[str] | None]) -> dict[str, np.ndarray]:
         """The columns that a model reads: codes in its own order of categories, or numbers."""
@@ -144,6 +155,12 @@ class Target:
                 adata.obs = adata.obs[columns]
             raise
         return self.data if self.is_copy else None
+
+
+def _has_few_values(column: pd.Series) -> bool:
+    if column.dtype == object:
+        column = column.dropna().astype(str)
+    return column.dtype.kind != "f" and 0 < column.nunique() <= _MOST_GROUPS
 
 
 def in_memory(frame: Any) -> pd.DataFrame:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from scsteer.sae.autoencoder import SAE
 
 SCORES_PER_CELL = 64
-_MOST_GROUPS, _ALL_GROUPS, _KEPT_CELLS, _COMPARED_CELLS = 200, 600, 1024, 20_000
+_ALL_GROUPS, _KEPT_CELLS, _COMPARED_CELLS = 600, 1024, 20_000
 _SAMPLED_CELLS = 48
 
 
@@ -106,16 +106,17 @@ def cell_hashes(scores: sparse.csr_array) -> np.ndarray:
 
 def groupings(target: Target) -> Iterator[np.ndarray]:
     """The codes of the `obs` columns that could be groups: those of fewest values first, while there is room."""
-    columns = dict.fromkeys([*target.adata.obs.columns, *target.data.obs.columns])
-    found = [target.labels(name) for name in columns if isinstance(name, str) and _has_few_values(target.column(name))]
     room = _ALL_GROUPS
-    for labels in sorted(found, key=lambda labels: len(labels.categories)):
+    for labels in target.label_columns().values():
         if (room := room - len(labels.categories)) >= 0:
             yield labels.codes.astype(np.int64)
 
 
-def _has_few_values(column: pd.Series) -> bool:
-    return column.dtype.kind != "f" and 0 < column.dropna().astype(str).nunique() <= _MOST_GROUPS
+def is_known(target: Target, fit: Fit, codes: np.ndarray) -> bool:
+    """Whether these groups' activity can be had without the model."""
+    if not is_cut(fit.n_features, gene_tokens=fit.gene_tokens):
+        return True
+    return fit.activity is not None and grouping_key(fit.scores(target.adata), codes)[0] in fit.activity["by_labels"]
 
 
 def cell_names(adata: AnnData) -> np.ndarray:

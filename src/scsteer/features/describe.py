@@ -85,6 +85,8 @@ def described(
     They were learned here, with this `stability`, or come from a `source` that scsteer wrote, or from another project.
     """
     target, model, sae = runner.target, describe_model(runner.model), sae.to(runner.device)
+    if runner.counts.is_completed:
+        hint("Some cells have no counts there, as after an outer join: theirs are from X.")
     expressed = runner.genes.positions[sample.survey.gene_totals > 0]
     background = runner.modelled.take(np.flatnonzero(np.isin(runner.modelled.positions, expressed)))
     measured, reference = inspect(runner, sae, sample, background, trained_here=stability is not None)

@@ -58,6 +58,21 @@ class Catalogue:
         theirs, ours = (mouse, human) if self.species == "human" else (human, mouse)
         return dict(zip(reversed(theirs), reversed(ours), strict=True))
 
+    @cached_property
+    def _aliases(self) -> dict[str, list[str]]:
+        """Keyed by the current symbol in upper case, with the aliases that several genes have had."""
+        found: dict[str, list[str]] = {}
+        shared = _fields("human_shared_aliases")
+        for alias, symbol in [*HUMAN.by_alias.items(), *zip(shared[0::2], shared[1::2], strict=True)]:
+            found.setdefault(symbol.upper(), []).append(alias)
+        return found
+
+    def other_names(self, name: str) -> list[str]:
+        """A gene's current symbol and all its aliases, but for `name` itself."""
+        current = self.current(name)
+        names = [] if current is None else [current, *self._aliases.get(current.upper(), [])]
+        return [other for other in names if other.upper() != name.upper()]
+
     def current(self, name: str) -> str | None:
         """The current symbol for a symbol or alias in any case, or for an unversioned Ensembl id."""
         name = name.upper()

@@ -78,7 +78,7 @@ class GeneSets:
         if len(found) > 1:
             shortest = sorted(self.names[found], key=len)[:5]
             raise ValueError(f"{len(found)} terms match {text!r}. Name one in full, such as one of {shortest}.")
-        if self.names[found[0]] != text:
+        if text not in (self.names[found[0]], self.ids[found[0]]):
             hint("%r is taken for the term %r.", text, self.names[found[0]])
         return int(found[0])
 

@@ -1,10 +1,11 @@
 """Stored results as tables."""
 
 from scsteer.get._annotation import feature_graph, feature_terms
-from scsteer.get._cells import activations, activity, embedding
+from scsteer.get._cells import activations, activity, embedding, groups
 from scsteer.get._counts import counts
 from scsteer.get._features import features
 from scsteer.get._loadings import loadings
+from scsteer.get._names import gene_names, gene_sets
 from scsteer.get._projected import projected
 from scsteer.get._ranked_features import ranked_features
 from scsteer.get._stacked import stacked
@@ -23,7 +24,10 @@ __all__ = [
     "feature_graph",
     "feature_terms",
     "features",
+    "gene_names",
+    "gene_sets",
     "genes",
+    "groups",
     "loadings",
     "observed",
     "parameters",

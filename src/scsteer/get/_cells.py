@@ -5,7 +5,7 @@ from scsteer._arguments import Data, Features, as_list
 from scsteer._docs import shared_parameters
 from scsteer._messages import unknown
 from scsteer.data.target import Target
-from scsteer.features.activity import activity_by_group
+from scsteer.features.activity import activity_by_group, is_known
 from scsteer.features.fit import Fit
 from scsteer.features.lookup import find_features
 
@@ -53,14 +53,35 @@ def activity(adata: Data, groupby: str, *, mod: str = "rna") -> pd.DataFrame:
     For each `feature` and `group`, the group's `n_cells`, its mean `activation`, and the `share` of it where it fires.
     """
     target = Target.of(adata, mod)
-    fit, groups = Fit.of(target.adata), target.labels(groupby)
-    names, n_features = groups.categories.to_numpy(object), fit.n_features
-    sums, sizes = activity_by_group(target, fit, groups.codes, {}), groups.value_counts().to_numpy()
+    fit, labels = Fit.of(target.adata), target.labels(groupby)
+    names, n_features = labels.categories.to_numpy(object), fit.n_features
+    sums, sizes = activity_by_group(target, fit, labels.codes, {}), labels.value_counts().to_numpy()
     means, shares = sums["sums"] / sizes[:, None], sums["firing"] / sizes[:, None]
     table = {"feature": np.repeat(np.arange(n_features), len(names)), "group": np.tile(names, n_features)}
     return pd.DataFrame(
         table | {"n_cells": np.tile(sizes, n_features), "activation": means.T.ravel(), "share": shares.T.ravel()}
     )
+
+
+@shared_parameters
+def groups(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
+    """The `obs` columns that group the cells, those of fewest groups first.
+
+    Parameters
+    ----------
+    {adata, mod}
+
+    Returns
+    -------
+    For each `column` of at most 200 values and each `group`: its `n_cells`, whether its names are `numeric`, and
+    whether it was `scored`, so that :func:`activity` needs no model.
+    """
+    target = Target.of(adata, mod)
+    fit, rows = Fit.of(target.adata), []
+    for name, labels in target.label_columns().items():
+        facts = target.column(name).dtype.kind in "iu", is_known(target, fit, labels.codes)
+        rows += [(name, group, n_cells, *facts) for group, n_cells in labels.value_counts().items()]
+    return pd.DataFrame(rows, columns=["column", "group", "n_cells", "numeric", "scored"])
 
 
 @shared_parameters

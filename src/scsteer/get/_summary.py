@@ -10,7 +10,7 @@ from scsteer.data.target import Target
 from scsteer.features.fit import Fit
 from scsteer.get._tables import terms
 from scsteer.results.result import Result
-from scsteer.results.verdicts import group_verdicts, overall_verdict
+from scsteer.results.verdicts import group_verdicts, overall_verdict, pooled_pval
 from scsteer.stats.sweep import USABLE_DISTANCE, mirrored_terms, usable_range
 
 
@@ -24,12 +24,13 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
 
     Returns
     -------
-    Always `model`, `block`, `output`, `features` and their `labels`, `alphas`, `mode`, `method`, `n_cells` chosen and
-    `n_reached`, `n_untested` for lack of a group or a sample, and `controls`,
+    Always `model`, `block`, `output`, `features` and their `labels`, `alphas`, `mode`, `method`, `n_cells` chosen,
+    which `cells` those are (None for all), `n_reached`, `n_untested` for lack of a group or a sample, and `controls`,
     which says "uncontrolled" where there are none.
 
     One edit adds `n_up` and `n_down` genes, `distance` (how many times as far from real cells the steered ones end) and
-    `usable`. Groups add the table `groups`, and `group_similarity`, the mean correlation of their effects.
+    `usable`; and the `term` that named its feature or is its best, with that term's `pval_control` over all the cells
+    reached. Groups add the table `groups`, and `group_similarity`, the mean correlation of their effects.
     :func:`~scsteer.tl.compare_observed` adds `observed_correlation`.
 
     A sweep adds `term`, `symmetry` (1 where opposite edits have exactly opposite effects), `mirrored_terms`,
@@ -43,7 +44,7 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     """
     target = Target.of(adata, mod)
     result = Result.of(target, key)
-    edit, controls = result.edit, result.controls
+    fit, edit, controls = Fit.of(target.adata), result.edit, result.controls
     assert result.reach is not None and result.untested is not None
     groups = result.reach.groupby("group", sort=False, observed=True)[["n_cells", "n_reached"]].max()
     facts: dict[str, Any] = {
@@ -53,9 +54,10 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
         "features": edit.features.tolist(),
         "mode": edit.mode,
         "method": result.test.method,
-        "labels": Fit.of(target.adata).labels[edit.features].tolist(),
+        "labels": fit.labels[edit.features].tolist(),
         "n_cells": int(groups["n_cells"].sum() + result.untested[0]),
         "n_reached": int(groups["n_reached"].sum() + result.untested[1]),
+        "cells": edit.cells,
         "n_untested": int(result.untested[0]),
     }
     facts["controls"] = "uncontrolled"
@@ -78,6 +80,7 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
                 pd.DataFrame({"n_up": (signs > 0).sum(1), "n_down": (signs < 0).sum(1)}, result.conditions["group"])
             )
             facts |= {"n_up": int((signs > 0).any(0).sum()), "n_down": int((signs < 0).any(0).sum())}
+            facts |= _of_expected_term(result, fit)
     if result.test.group_key is not None:
         facts |= {"groups": groups, "group_similarity": _group_similarity(result)}
     if result.towards is not None:
@@ -85,6 +88,15 @@ def summary(adata: Data, key: str = "steered", *, mod: str = "rna") -> dict[str,
     if (observed := result.current_observed(target)) is not None:
         facts["observed_correlation"] = dict(observed["groups"][["group", "correlation"]].to_numpy())
     return facts
+
+
+def _of_expected_term(result: Result, fit: Fit) -> dict[str, Any]:
+    """The term that was known before the result was seen: the one that named a feature, or a lone feature's best."""
+    features, sets = result.edit.features, result.gene_sets
+    name = result.edit.term or (fit.features["term"].iloc[features[0]] if len(features) == 1 else None)
+    if not name or sets is None or name not in sets.names:
+        return {}
+    return {"term": name, "pval_control": pooled_pval(result, sets.take(sets.named(name)[:1]))}
 
 
 def _of_sweep(result: Result, enriched: pd.DataFrame | None) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def controls(
     """
     view = View.of(adata, key, mod)
     alpha, group, picked = view.alpha(alpha), view.group(group), False
-    if gene is None and term is None and (term := view.expected_term()) is None:
+    if gene is None and term is None and (term := view.summary.get("term")) is None:
         picked = True
         if view.terms is not None and len(enriched := rows_of(view.terms, alpha=alpha, group=group)):
             term = enriched.sort_values("pval_adj", kind="stable")["term"].iloc[0]

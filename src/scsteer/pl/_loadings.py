@@ -44,11 +44,11 @@ def loadings(
     for panel, feature in zip(canvas.axes, shown, strict=True):
         own = table[feature]
         ends = pd.concat([own[own > 0].nlargest(n_genes), own[own < 0].nsmallest(n_genes // 2)[::-1]])
-        panel.set_title(plain(feature_name(feature, labels[feature]), 24))
+        panel.set_title(plain(feature_name(feature, labels[feature]), 19))
         if ends.empty:
             say(panel, "It moves no such gene.")
             continue
-        bars(panel, ends.index.tolist(), ends, np.where(ends > 0, UP, DOWN), width=16, lines=1)
+        bars(panel, ends.index.tolist(), ends, np.where(ends > 0, UP, DOWN), width=14, lines=1)
         panel.axvline(0, color=INK, linewidth=0.5)
         panel.set_xlabel("Loading")
     fit = get.parameters(adata, mod=mod)

@@ -4,8 +4,8 @@ from matplotlib.axes import Axes
 from scsteer import get
 from scsteer._arguments import Data, whole_number
 from scsteer._constants import SIGNIFICANCE
-from scsteer.pl._canvas import DOWN, INK, PAGE, SMALL, UP, Canvas, Panels, bars, minus_log10, plot_parameters, say
-from scsteer.pl._view import SPECIFIC, View, rows_of
+from scsteer.pl._canvas import DOWN, INK, SMALL, UP, Canvas, Panels, bars, minus_log10, plot_parameters, say
+from scsteer.pl._view import View, rows_of
 
 _LONG = 20
 
@@ -23,7 +23,7 @@ def terms(
     ax: Panels = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
-    """The terms enriched among the genes that went up, beside those among the genes that went down.
+    """The terms enriched among the genes that went up, above those among the genes that went down.
 
     A sweep is shown as in the study: up at an alpha above neutral, against down at its negative, if it has that too.
 
@@ -48,7 +48,7 @@ def terms(
     sides = [rows_of(enriched, alpha=at, direction=side) for at, side in zip(alphas, ("up", "down"), strict=True)]
     shown = [(side[side["term"] == side["theme"]] if distinct else side).head(n_terms) for side in sides]
     rows = max(3, *map(len, shown))
-    canvas = Canvas(ax, (PAGE, 1.5 + 0.33 * rows), 2)
+    canvas = Canvas(ax, (5.4, 2.2 + 0.6 * rows), 2, columns=1)
     longest = minus_log10(pd.concat(shown)["pval_adj"]).max(initial=1)
     for panel, table, other, at, (name, colour) in zip(
         canvas.axes, shown, sides[::-1], alphas, (("up", UP), ("down", DOWN)), strict=True
@@ -57,8 +57,8 @@ def terms(
         if table.empty:
             say(panel, "No term is enriched.")
             continue
-        drawn = bars(panel, table["term"].tolist(), minus_log10(table["pval_adj"]), colour, width=26, rows=rows)
-        marks = table["pval_control"] <= SPECIFIC if "pval_control" in table else [False] * len(table)
+        drawn = bars(panel, table["term"].tolist(), minus_log10(table["pval_adj"]), colour, width=34, rows=rows)
+        marks = table["pval_control"] <= SIGNIFICANCE if "pval_control" in table else [False] * len(table)
         counts = zip(table["overlap"], table["size"], marks, strict=True)
         panel.bar_label(drawn, [f"{k}/{n}{' *' * mark}" for k, n, mark in counts], padding=2, size=SMALL, color=INK)
         panel.set_xlabel("−log10 adjusted p")
@@ -86,7 +86,7 @@ def terms(
             if controlled == set(alphas) or min(map(len, sides)) == 0
             else f", which ran at α = {controlled.pop():g} only"
         )
-        note += f" * Control p ≤ {SPECIFIC} against random directions{where}."
+        note += f" * Control p ≤ {SIGNIFICANCE} against random directions{where}."
     return canvas.finish(view.title(group=group), view.model, note, show=show)
 
 

@@ -13,9 +13,6 @@ from scsteer._arguments import Data
 from scsteer._constants import NEUTRAL
 from scsteer._messages import unknown
 
-SPECIFIC = 0.05
-"""The control p at which an effect is said to beat the random directions."""
-
 
 def model_name(params: Mapping[str, Any]) -> str:
     name = "local model" if params["model"] == "local" else params["model"]
@@ -36,7 +33,7 @@ def feature_numbers(adata: Data, names: list, mod: str) -> list[int]:
     return get.activations(adata, names, rows=np.zeros(0, int), mod=mod).columns.tolist()
 
 
-def marking_features(activity: pd.DataFrame, features: pd.DataFrame, n: int) -> list[int]:
+def marking_features(activity: pd.DataFrame, features: pd.DataFrame, n: int | None = None) -> list[int]:
     """For each group of `get.activity` in turn, the `n` stable features that stand out most in it."""
     trusted = features.index[features["stable"].fillna(value=True).astype(bool)]
     table = activity[activity["feature"].isin(trusted)] if len(trusted) else activity
@@ -141,17 +138,6 @@ class View:
 
     def title(self, alpha: float | None = None, group: str | None = None) -> str:
         return self.edit + ("" if alpha is None else f", α = {alpha:g}") + ("" if group is None else f", in {group}")
-
-    def expected_term(self) -> str | None:
-        """The term that was named before the result was seen: the one steered or swept, or a lone feature's best."""
-        if self.is_sweep:
-            return self.summary["term"]
-        if self.terms is None or len(self.summary["features"]) != 1:
-            return None
-        # A result on other gene sets than the features' may not know that term.
-        known = get.terms(self.adata, self.key, mod=self.mod)["term"]
-        best = self.params["term"] or get.features(self.adata, mod=self.mod).loc[self.summary["features"][0], "term"]
-        return best if (known == best).any() else None
 
 
 def strongest(genes: pd.DataFrame, n: int) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -5,9 +5,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from scsteer._arguments import Data, whole_number
+from scsteer._constants import SIGNIFICANCE
 from scsteer._messages import unknown
 from scsteer.pl._canvas import DOWN, GREY, INK, PALE_DOWN, PALE_UP, UP, Canvas, name_points, plot_parameters
-from scsteer.pl._view import SPECIFIC, View, rows_of, strongest
+from scsteer.pl._view import View, rows_of, strongest
 
 
 @plot_parameters
@@ -90,12 +91,12 @@ def _volcano(ax: Axes, genes: pd.DataFrame, min_effect: float) -> str:
 def _effects(ax: Axes, genes: pd.DataFrame) -> str:
     controlled = "pval_control" in genes and genes["pval_control"].notna().any()
     called, rises = genes["significant"].to_numpy(), genes["effect"].to_numpy() > 0
-    specific = called & (genes["pval_control"].to_numpy() <= SPECIFIC if controlled else True)
+    specific = called & (genes["pval_control"].to_numpy() <= SIGNIFICANCE if controlled else True)
     for shown, up, down in ((~called, GREY, GREY), (called & ~specific, PALE_UP, PALE_DOWN), (specific, UP, DOWN)):
         colours = np.where(rises[shown], up, down).tolist() or GREY
         ax.scatter(genes["baseline"][shown], genes["effect"][shown], s=7, c=colours, linewidths=0, rasterized=True)
     ax.axhline(0, color=INK, linewidth=0.5)
     ax.set(xlabel="Mean unsteered output", ylabel="Effect (steered − unsteered)")
     if controlled:
-        return f"Pale genes are significant; dark ones also beat the random directions (control p ≤ {SPECIFIC})."
+        return f"Pale genes are significant; dark ones also beat the random directions (control p ≤ {SIGNIFICANCE})."
     return "Coloured genes are significant. There are no controls here."

@@ -45,6 +45,8 @@ class EditSettings:
     output: str
     version: str
     term: str | None = None
+    cells: str | None = None
+    """Which cells were chosen, in words."""
 
 
 @dataclass(frozen=True)

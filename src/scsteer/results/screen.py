@@ -1,7 +1,7 @@
 """A screen, as `uns[key]` holds it: every feature's first-order effect on some genes."""
 
 from dataclasses import dataclass
-from typing import Self, TypedDict
+from typing import NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -16,6 +16,7 @@ class ScreenParams(TypedDict):
     verb: str
     term: str | None
     genes: np.ndarray
+    cells: NotRequired[str | None]
     rng: int
     model: str
     block: int

@@ -33,7 +33,6 @@ from scsteer.results.store import open_store
 from scsteer.results.tables import StoredValues, check_design, strata_of, sums_of, with_gene_table
 from scsteer.results.terms import chosen_terms, concluded, with_terms
 from scsteer.runner import Runner
-from scsteer.stats.sampling import at_most
 from scsteer.stats.sweep import USABLE_DISTANCE
 from scsteer.steering.edits import Edit
 
@@ -58,6 +57,7 @@ def edit_settings(
     seed: int,
     layer: str | None,
     gene_symbols: str | None,
+    cells: str | None,
     term: str | None = None,
 ) -> EditSettings:
     """A verb's checked arguments; `alphas` is (edits, features)."""
@@ -75,6 +75,7 @@ def edit_settings(
         output=fit.model["output"],
         version=__version__,
         term=term,
+        cells=cells,
     )
 
 
@@ -88,14 +89,6 @@ def first_test(
     n_controls = default if n_controls is None else whole_number("n_controls", n_controls, least=0)
     sets, name = chosen_terms(gene_sets, fit, tested_genes(runner, fit))
     return replace(test, gene_sets=name, n_controls=n_controls, control_rng=seed), sets
-
-
-def chosen_cells(target: Target, mask: object, max_cells: int | None, seed: int) -> np.ndarray:
-    chosen = target.mask(mask)
-    if max_cells is None:
-        return chosen
-    rows = at_most(np.flatnonzero(chosen), whole_number("max_cells", max_cells), np.random.default_rng(seed))
-    return np.isin(np.arange(len(chosen)), rows)
 
 
 def check_out(target: Target, out: Out) -> None:

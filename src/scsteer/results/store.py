@@ -58,7 +58,7 @@ def open_store(
     signature = digest(
         key,
         fit.id,
-        [np.asarray(value).tolist() for value in (*vars(edit).values(), *vars(test).values())],
+        [np.asarray(value).tolist() for value in (*vars(replace(edit, cells=None)).values(), *vars(test).values())],
         *(() if terms is None else (terms.names.tolist(), terms.members.indices, terms.members.data)),
         runner.target.adata.var_names.tolist(),
         strata.to_numpy().tolist(),

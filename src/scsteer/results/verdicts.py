@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from scsteer._constants import NEUTRAL, SIGNIFICANCE
+from scsteer.genesets import GeneSets
 from scsteer.results.result import Result
 from scsteer.stats.differential import control_pvalues
 from scsteer.stats.features import strongest_genes
@@ -29,7 +30,8 @@ def overall_verdict(result: Result, groups: pd.DataFrame) -> dict[str, Any]:
     """The direction in the groups that hold most of the tested cells, set against the controls in all the cells."""
     cells = groups[groups["direction"] != "untested"].groupby("direction")["n_reached"].sum()
     direction = "untested" if cells.empty else cells.idxmax() if cells.max() > cells.sum() / 2 else "mixed"
-    pval = _pooled_pval(result)
+    assert result.programme is not None
+    pval = pooled_pval(result, result.programme)
     return {
         "behaviour": _behaviour(direction, pval),
         "pval_control": pval,
@@ -59,12 +61,12 @@ def _is_tested(result: Result, group: str, n_cells: int, direction: str) -> bool
     return not len(moved) or significant[largest, moved].mean() >= 0.5
 
 
-def _pooled_pval(result: Result) -> float:
+def pooled_pval(result: Result, term: GeneSets) -> float:
     """Every group's controls are the same directions, so their effects add up by the cells reached."""
-    if result.controls is None or result.programme is None:
+    if result.controls is None:
         return float("nan")
     controlled, alphas = result.conditions.iloc[result.controls["conditions"]], result.edit.alphas[:, 0]
     nearness = distance_from_probe(alphas[controlled["edit"]], NEUTRAL[result.edit.mode])
     probed = np.flatnonzero(controlled["edit"] == controlled["edit"].iloc[nearness.argmin()])
-    effects = [result.programme.mean_effects(result.controls["effects"][row])[:, 0] for row in probed]
+    effects = [term.mean_effects(result.controls["effects"][row])[:, 0] for row in probed]
     return float(control_pvalues(controlled["n_reached"].to_numpy()[probed] @ np.array(effects)))

@@ -14,10 +14,11 @@ from scsteer.features.weights import restore_sae, resume
 from scsteer.genesets import GeneSetsSpec
 from scsteer.models.backbone import Backbone
 from scsteer.models.devices import Batcher
+from scsteer.results.chosen import chosen_cells
 from scsteer.results.provenance import claim, obs_keys
 from scsteer.results.run import tested_genes
 from scsteer.results.screen import Screen, ScreenParams
-from scsteer.results.steer import chosen_cells, provenance_of
+from scsteer.results.steer import provenance_of
 from scsteer.results.terms import chosen_terms
 from scsteer.runner import Chunk
 from scsteer.sae.autoencoder import SAE
@@ -68,7 +69,8 @@ def screen_features(
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
     cleared = claim(target, key_added)
-    runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
+    runner = resume(target, fit, layer, gene_symbols, compute)
+    chosen, cells = chosen_cells(target, mask, max_cells, seed)
     if genes is not None:
         watched = runner.modelled.take(runner.modelled.rows_of(genes, "in genes, among those that the model covers"))
     else:
@@ -91,6 +93,7 @@ def screen_features(
         verb="screen_features",
         term=term,
         genes=watched.symbols,
+        cells=cells,
         rng=seed,
         model=fit.model["name"],
         block=fit.model["block"],

@@ -7,8 +7,9 @@ from scsteer.data.target import Target
 from scsteer.features.fit import Fit
 from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
+from scsteer.results.chosen import chosen_cells
 from scsteer.results.result import TestSettings
-from scsteer.results.steer import chosen_cells, edit_settings, first_test, named_features, steer
+from scsteer.results.steer import edit_settings, first_test, named_features, steer
 from scsteer.results.tables import checked
 from scsteer.steering.edits import Mode
 
@@ -75,9 +76,15 @@ def steer_feature(
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
     features, terms_taken = named_features(target, fit, wanted, mask, mode, compute)
-    names = {"layer": layer, "gene_symbols": gene_symbols, "term": terms_taken[0] if terms_taken else None}
+    chosen, cells = chosen_cells(target, mask, max_cells, seed)
+    names = {
+        "layer": layer,
+        "gene_symbols": gene_symbols,
+        "cells": cells,
+        "term": terms_taken[0] if terms_taken else None,
+    }
     edit = edit_settings(fit, "steer_feature", features, alphas[None], mode=mode, at_genes=at_genes, seed=seed, **names)
-    runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
+    runner = resume(target, fit, layer, gene_symbols, compute)
     test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
     result, changes = steer(runner, fit, key_added, edit, test, chosen=chosen, gene_sets=terms, out=out)
     return target.commit(changes, {"uns": {key_added: result.to_uns()}})

@@ -90,7 +90,7 @@ def steer_towards(
     test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
     features, alphas, towards = find_combination(runner, fit, groups, mode, objective, most, seed)
 
-    names = {"layer": layer, "gene_symbols": gene_symbols}
+    names = {"layer": layer, "gene_symbols": gene_symbols, "cells": f"{groupby} is {' or '.join(groups.names[0])}"}
     edit = edit_settings(fit, "steer_towards", features, alphas[None], mode=mode, at_genes=None, seed=seed, **names)
     result, changes = steer(
         runner, fit, key_added, edit, test, chosen=groups.source, gene_sets=terms, out=out, towards=towards

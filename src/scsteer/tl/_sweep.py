@@ -9,9 +9,10 @@ from scsteer.data.target import Target
 from scsteer.features.fit import Fit
 from scsteer.features.weights import resume
 from scsteer.genesets import GeneSetsSpec
+from scsteer.results.chosen import chosen_cells
 from scsteer.results.result import METHODS, TestSettings
 from scsteer.results.run import tested_genes
-from scsteer.results.steer import chosen_cells, edit_settings, first_test, named_features, steer
+from scsteer.results.steer import edit_settings, first_test, named_features, steer
 from scsteer.results.tables import checked
 from scsteer.results.terms import programme_of
 from scsteer.steering.edits import Mode
@@ -81,10 +82,16 @@ def sweep(
     target, seed = Target.of(adata, mod, copy=copy), seed_of(rng)
     fit, compute = Fit.of(target.adata), Compute(model=model, device=device, batch_size=batch_size, client=client)
     features, terms_taken = named_features(target, fit, as_list(feature), mask, mode, compute)
-    names = {"layer": layer, "gene_symbols": gene_symbols, "term": term or (terms_taken[0] if terms_taken else None)}
+    chosen, cells = chosen_cells(target, mask, max_cells, seed)
+    names = {
+        "layer": layer,
+        "gene_symbols": gene_symbols,
+        "cells": cells,
+        "term": term or (terms_taken[0] if terms_taken else None),
+    }
     grid = np.outer(strengths, [1] * len(features))
     edit = edit_settings(fit, "sweep", features, grid, mode=mode, at_genes=at_genes, seed=seed, **names)
-    runner, chosen = resume(target, fit, layer, gene_symbols, compute), chosen_cells(target, mask, max_cells, seed)
+    runner = resume(target, fit, layer, gene_symbols, compute)
     test, terms = first_test(runner, fit, test, gene_sets, n_controls, seed)
     programme = programme_of(
         fit, features[0], edit.term, fit.gene_sets if term is None else terms, tested_genes(runner, fit)

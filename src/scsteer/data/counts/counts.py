@@ -31,6 +31,8 @@ class Counts:
         Where the counts come from, and what is undone to get them.
     n_cells
         The number of cells.
+    is_completed
+        Whether some of the cells that were read had no counts in their layer, and took them from `X`.
     doubtful
         Whether they count as counts only because the user said so.
     """
@@ -38,6 +40,7 @@ class Counts:
     def __init__(self, source: Source, verdict: Verdict, obs_names: pd.Index, spare: Source | None = None) -> None:
         """`spare` has the same genes, and stands in for the cells that `source` lacks."""
         self.doubtful = bool(verdict.problem)
+        self.is_completed = False
         self.var: pd.DataFrame = source.var
         self.in_var: np.ndarray = source.in_var
         self.left_out: pd.Index = source.var.index[:0] if source.others is None else source.others.var.index
@@ -86,6 +89,7 @@ class Counts:
             return cells
         if not (verdict := judge(values)).problem:
             found = Counts(spare, verdict, self._obs_names).read(rows[empty]).tocoo()
+            self.is_completed = True
             return cells + sparse.csr_array((found.data, (empty[found.row], found.col)), cells.shape)
         # Scaling gives truly empty cells values too, but all the same ones.
         if np.ptp(values.power(2).sum(1)) > 0:
