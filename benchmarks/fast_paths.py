@@ -39,7 +39,7 @@ def enrichment():
     compare(
         "the 22 gene lists of a sweep",
         lambda: over_representation(lists, sets),
-        lambda: over_representation(lists, sets, by_decoupler=True),
+        lambda: over_representation(lists, sets, n_by_decoupler=len(sets)),
     )
 
 

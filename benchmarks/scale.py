@@ -99,6 +99,10 @@ def library_calls(adata, folder):
     yield "tl.compare_features", lambda: tl.compare_features(adata, adata)
     yield "tl.check_model", lambda: tl.check_model(adata)
     yield "tl.screen_features", lambda: tl.screen_features(adata, term=TERM)
+    yield (
+        "tl.rank_features",
+        lambda: tl.rank_features(adata, "condition", "ctrl", groupby="cell_type", sample_key="sample"),
+    )
     yield "tl.sweep", lambda: tl.sweep(adata, feature)
     yield (
         "tl.steer_towards",
@@ -119,10 +123,28 @@ def library_calls(adata, folder):
     yield "tl.test_specificity", lambda: tl.test_specificity(adata)
     yield "tl.compare_observed", lambda: tl.compare_observed(adata, "condition", "ctrl", groupby="cell_type")
     yield "get.stacked", lambda: get.stacked(adata)
-    tables = ("genes", "terms", "summary", "observed", "results", "parameters", "feature_graph", "embedding")
+    yield "get.counts", lambda: get.counts(adata)
+    yield "get.transitions", lambda: get.transitions(adata, "cell_type")
+    yield "get.projected", lambda: get.projected(adata)
+    tables = (
+        "genes",
+        "terms",
+        "summary",
+        "observed",
+        "results",
+        "parameters",
+        "feature_graph",
+        "embedding",
+        "ranked_features",
+        "loadings",
+    )
     yield "get, other tables", lambda: [getattr(get, name)(adata) for name in tables]
     yield "pl.feature", lambda: pl.feature(adata, feature, groupby="cell_type", show=False)
+    yield "pl.activity", lambda: pl.activity(adata, "cell_type", show=False)
+    yield "pl.loadings", lambda: pl.loadings(adata, feature, show=False)
+    yield "pl.transitions", lambda: pl.transitions(adata, "cell_type", show=False)
     for name in (
+        "ranked_features",
         "feature_graph",
         "volcano",
         "terms",
@@ -143,6 +165,10 @@ def commands(path, folder, n_cells):
     yield "features", fitted, "--backed", *term
     yield "steer", fitted, "--backed", *term, "--alpha", "2", *layers, "-o", steered
     yield "report", steered, "--backed", "-o", folder / "report.html"
+    yield "rank", fitted, "--backed", "--condition-key", "condition", "--reference", "ctrl", "--groupby", "cell_type"
+    yield "counts", steered, "--backed", "-o", folder / "counts.h5ad"
+    yield "transitions", steered, "--backed", "--groupby", "cell_type"
+    yield "loadings", fitted, "--backed", "-o", folder / "loadings.csv"
     yield "sweep", fitted, "--backed", *term, "-o", steered
     yield (
         "towards",

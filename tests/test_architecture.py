@@ -12,6 +12,7 @@ import torch
 import scsteer
 from scsteer.data.anndata_internals import make_actual, unview
 from scsteer.models import attention
+from scsteer.sae.products import product
 
 SOURCE = Path(scsteer.__file__).parent
 LAYERS = [
@@ -69,6 +70,7 @@ def test_figures_and_the_report_stand_on_the_public_verbs(home):
     [
         (r"\._(adata_ref|oidx|vidx|init_as_actual)\b|\.ds\[", "anndata_internals.py"),
         (r"(aten|torch)\._[a-z]", "attention.py"),
+        (r"mkldnn\._[a-z]", "products.py"),
     ],
 )
 def test_private_calls_stay_behind_their_fence(private, fence):
@@ -91,3 +93,13 @@ def test_torchs_private_kernels_have_not_moved():
     for name in names:
         arguments = getattr(torch.ops.aten, name).default._schema.arguments
         assert [argument.name for argument in arguments[:3]] == ["query", "key", "value"]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_onednns_product_has_not_moved(transposed):
+    rows, weights, bias = (
+        torch.rand(7, 10)[:, :5],
+        torch.rand(5, 9).T if transposed else torch.rand(9, 5),
+        torch.rand(9),
+    )
+    torch.testing.assert_close(product(rows, weights, bias), rows @ weights.T + bias)

@@ -22,7 +22,7 @@ from scsteer.models.devices import Batcher, placed
 from scsteer.sae.autoencoder import SAE
 
 T = TypeVar("T")
-_LONG_RUN_SECONDS = 120
+_LONG_RUN_SECONDS = 90
 # What a transformer achieves, to within a few times: on a GPU, and on one core.
 _GPU_FLOPS, _CORE_FLOPS = 1e14, 5e10
 
@@ -144,9 +144,12 @@ class Runner:
             covariates={name: values[rows] for name, values in self.covariates.items()},
         )
 
-    def parts(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Small enough to spread over workers and to redo after a crash, large enough to outweigh their own cost."""
-        size = 32 if self.model.gene_tokens else 1024
+    def parts(self, rows: np.ndarray, *, dense: bool = False) -> list[np.ndarray]:
+        """Small enough to spread over workers and to redo after a crash, large enough to outweigh their own cost.
+
+        Where a part gives back `dense` outputs, it is small enough for them to be used while they are in the cache.
+        """
+        size = 32 if self.model.gene_tokens else 256 if dense else 1024
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def each(self, work: Callable[[State, Chunk], T], rows: np.ndarray, description: str) -> Iterator[T]:
@@ -166,8 +169,8 @@ class Runner:
             results = map_on_cluster(job, self.model, sae, chunks, self.compute)
         return progress(results, description, len(parts))
 
-    def announce(self, n_encoded: float, n_decoded: float) -> None:
-        """Say roughly how long a run of more than a few minutes will take."""
+    def announce(self, n_encoded: float, n_decoded: float, way_round: str = "") -> None:
+        """Say roughly how long a run of minutes will take, and a shorter way if there is one."""
         model = self.model
         if not model.gene_tokens or self.compute.get("client") is not None:
             return
@@ -177,7 +180,7 @@ class Runner:
         seconds = blocks * (24 * tokens * model.width**2 + 4 * tokens**2 * model.width) / rate
         if seconds > _LONG_RUN_SECONDS:
             time = f"{seconds / 3600:.1f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-            logger.warning("%s on %s: this will take very roughly %s.", model.name, self.device, time)
+            logger.warning("%s on %s: this will take very roughly %s.%s", model.name, self.device, time, way_round)
 
 
 def _positions(genes: GeneIndex, model: Backbone) -> np.ndarray:

@@ -67,7 +67,7 @@ def test_output_is_scvis_own(adata, name):
     np.testing.assert_allclose(deeper.decode(deeper.encode(batch)), expected, atol=1e-5)
     steered = model.decode(replace(state, hidden=state.hidden + shift))
     np.testing.assert_allclose(steered, expression_at_the_mean(trained, shift), atol=1e-5)
-    assert (model.width, deeper.width, model.layer) == (6, 16, setup.get("layer"))
+    assert (model.width, deeper.width, model.layer) == (6, 16, setup.get("layer", "X"))
     assert (model.output == LOG_EXPRESSION) == (name != "size factor")
     assert broken_promises(model, batch) == broken_promises(deeper, batch) == {}
 

@@ -46,15 +46,15 @@ def test_control_pvalues_are_two_sided_and_count_the_real_effect():
     assert control_pvalues(np.array([[2.0, 0.1], [-3, 1], [1, 1], [0.5, -1]])).tolist() == [0.5, 1]
 
 
-@pytest.mark.parametrize("by_decoupler", [False, True])
-def test_enrichment_equals_query_set_and_finds_the_planted_term(by_decoupler):
+@pytest.mark.parametrize("n_by_decoupler", [0, 10, 1000])
+def test_enrichment_equals_query_set_and_finds_the_planted_term(n_by_decoupler):
     import decoupler as dc
 
     sets = [np.sort(rng.choice(500, rng.integers(5, 80), replace=False)) for _ in range(60)]
     names = np.array([f"term {i}" for i in range(60)], object)
     genes = np.union1d(sets[7][:15], rng.choice(500, 25))
     table = over_representation(
-        [genes[:0], genes], GeneSets(names, names, np.arange(500), as_matrix(sets, 500)), by_decoupler=by_decoupler
+        [genes[:0], genes], GeneSets(names, names, np.arange(500), as_matrix(sets, 500)), n_by_decoupler=n_by_decoupler
     )
     assert set(table["list"]) == {1}
     assert table["term"].iloc[0] == 7

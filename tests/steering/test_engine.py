@@ -9,7 +9,7 @@ from scsteer.models.devices import Batcher
 from scsteer.sae.autoencoder import SAE
 from scsteer.steering.edits import Edit, random_controls
 from scsteer.steering.engine import Steering
-from scsteer.steering.moments import BASELINE, CHANGE, CHANGE_SQUARED, STEERED_COUNTS, Moments
+from scsteer.steering.moments import BASELINE, CHANGE, CHANGE_SQUARED, STEERED_COUNTS, Baseline, Moments
 from scsteer.steering.nearness import sketch_matrix
 from scsteer.steering.screen import own_gene_slopes, screen
 
@@ -151,13 +151,22 @@ def test_moments_add_up_over_batches():
     strata, totals = np.array([0, 5, 5, -1, 0, 5, 0, 0, 5, -1]), np.arange(10.0) + 100
     moments = Moments()
     for part in (np.s_[:3], np.s_[3:4], np.s_[4:]):
-        moments += Moments.of(baseline[part], steered[part], strata[part], totals[part])
+        moments += Baseline(baseline[part], strata[part], totals[part]).moments(steered[part].clone())
     assert moments.cells == {0: 4, 5: 4}
     before, after = baseline.numpy()[strata == 5], steered.numpy()[strata == 5]
     counts = np.expm1(after) / np.expm1(after).sum(1, keepdims=True) * totals[strata == 5, None]
     expected = {BASELINE: before, CHANGE: after - before, CHANGE_SQUARED: (after - before) ** 2, STEERED_COUNTS: counts}
     for quantity, values in expected.items():
         np.testing.assert_allclose(moments.sums[5][quantity], values.sum(0), rtol=1e-5)
+
+
+def test_a_small_spread_survives_float32():
+    steered, strata = 3 + 1e-3 * random(300, 4, seed=0), np.arange(300) % 2
+    steered[1::2] *= 1e-3
+    sums = Baseline(torch.zeros(300, 4), strata).moments(steered.clone()).sums
+    for stratum in (0, 1):
+        variance = sums[stratum][CHANGE_SQUARED] / 150 - (sums[stratum][CHANGE] / 150) ** 2
+        np.testing.assert_allclose(variance, steered[stratum::2].double().var(0, correction=0), rtol=1e-4)
 
 
 def test_a_sketch_keeps_distances_whatever_the_order_of_genes():

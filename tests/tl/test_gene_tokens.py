@@ -125,6 +125,9 @@ def test_a_long_run_says_how_long_before_it_starts(cells, busiest, monkeypatch, 
         ss.tl.steer_feature(cells, busiest, 2)
     # 40 cells × (3 + 1) block passes × 7.7 million operations
     assert "roughly 21 minutes" in caplog.text
+    monkeypatch.setattr("scsteer.results.steer._ENOUGH_CELLS", 10)
+    ss.tl.steer_feature(cells, busiest, 2, max_cells=5)
+    assert "need all 40 cells. With max_cells=10 and out=None, the tables take 1/4 of that" in caplog.text
 
 
 def test_wrong_blocks_genes_and_species_are_refused_early(model, cells, busiest, tmp_path):

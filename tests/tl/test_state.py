@@ -45,7 +45,9 @@ def test_new_tests_of_the_same_groups_come_from_the_sums_with_no_model(adata, fe
     monkeypatch.setattr(LocalModel, "encode", None)
     for change, table in zip(redone, expected, strict=True):
         found = ss.get.genes(ss.tl.rank_genes(adata, copy=True, **change))
-        pd.testing.assert_frame_equal(found, table, rtol=1e-3)
+        # Genes whose effects differ only by rounding may change places.
+        keys = [name for name in ("group", "gene") if name in table]
+        pd.testing.assert_frame_equal(*(t.sort_values(keys, ignore_index=True) for t in (found, table)), rtol=1e-3)
     ss.tl.rank_genes(adata, method="deseq2", groupby=False)
     ss.tl.rank_genes(adata, sample_key=False)
     assert ss.get.summary(adata)["method"] == "paired"

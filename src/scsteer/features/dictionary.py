@@ -14,7 +14,8 @@ from scsteer.features.survey import canonical_genes
 from scsteer.models.backbone import Backbone, State
 from scsteer.models.devices import Batcher, check_memory, free_memory, placed
 from scsteer.models.local_inputs import VariableGenes, as_tensor, batch_profiles
-from scsteer.models.local_training import LocalFit, thinned
+from scsteer.models.local_lessons import thinned
+from scsteer.models.local_training import LocalFit
 from scsteer.runner import Chunk, Runner
 from scsteer.sae.autoencoder import Dictionary
 from scsteer.sae.consensus import Replicates, learn_consensus
@@ -69,6 +70,7 @@ def _replicates(runner: Runner, rows: np.ndarray, readers: list[Backbone], rng: 
     """Each cell's molecules, dealt at random to two readers."""
     first, second, depths = [], [], []
     for chunk in _chunks(runner, rows, "Testing stability"):
+        chunk.counts.sort_indices()  # into the model's order of genes, which does not follow the file's either
         counts = chunk.counts.data
         dealt = thinned(counts, np.full(len(counts), 0.5, np.float32), rng)
         first.append(_hidden(readers[0], runner.batcher, chunk.with_counts(dealt)))
@@ -82,11 +84,9 @@ def _hidden(model: Backbone, batcher: Batcher, chunk: Chunk) -> Tensor:
 
 
 def _chunks(runner: Runner, rows: np.ndarray, description: str) -> Iterator[Chunk]:
-    """The cells in the order of `rows`, with their genes in the model's, so that random draws follow neither file."""
+    """The cells in the order of `rows`, so that random draws do not follow the file's."""
     for part in progress(runner.parts(rows), description):
-        chunk = runner.read(np.sort(part)).take(np.argsort(np.argsort(part)))
-        chunk.counts.sort_indices()
-        yield chunk
+        yield runner.read(np.sort(part)).take(np.argsort(np.argsort(part)))
 
 
 def _of_tokens(runner: Runner, sample: Sample, n_features: int, k: int, seed: int) -> Dictionary:

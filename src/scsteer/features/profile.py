@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 from scsteer.data.genes import GeneIndex
 from scsteer.features.fit import Reference
@@ -10,11 +11,12 @@ from scsteer.features.sample import Sample
 from scsteer.models.backbone import State
 from scsteer.runner import Chunk, Runner
 from scsteer.sae.autoencoder import SAE
+from scsteer.sae.products import product
 from scsteer.sae.whitening import covariance_of, ordinary
 from scsteer.stats.sampling import log_normalised
 from scsteer.steering.nearness import sketch_matrix
 
-INSPECTED_TOKEN_CELLS = 256
+INSPECTED_TOKEN_CELLS = 128
 _INSPECTED_CELLS, _INSPECTED_TOKENS = 2048, 2**16
 
 
@@ -29,13 +31,14 @@ def inspect(
 
     def measure(state: State, cells: Chunk) -> tuple[Tensor, ...]:
         output = model.decoder(state, genes)(torch.arange(len(cells), device=runner.device), state.hidden)
-        observed = cells.with_counts(log_normalised(cells.counts).data).batch(runner.device).counts[:, genes]
-        agreement = torch.cosine_similarity(
-            output - output.mean(1, keepdim=True), observed - observed.mean(1, keepdim=True)
+        observed = (
+            cells.with_counts(log_normalised(cells.counts).data).batch(runner.device).counts.index_select(1, genes)
         )
+        predicted, observed = (side - side.mean(1, keepdim=True) for side in (output, observed))
+        agreement = vecdot(predicted, observed) / (predicted.norm(dim=1) * observed.norm(dim=1)).clamp_min(1e-16)
         tokens, owners = _some_tokens(state, cells.seeds, _INSPECTED_TOKENS // len(rows))
         is_checked = torch.from_numpy(np.isin(cells.rows, checked))[owners]
-        return tokens, is_checked, torch.from_numpy(cells.seeds), (output @ sketch).cpu(), agreement.cpu()
+        return tokens, is_checked, torch.from_numpy(cells.seeds), product(output, sketch.T).cpu(), agreement.cpu()
 
     batches = runner.each(measure, rows, "Checking the fit")
     tokens, is_checked, seeds, sketches, agreement = (torch.cat(parts) for parts in zip(*batches, strict=True))

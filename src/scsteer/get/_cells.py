@@ -81,7 +81,9 @@ def groups(adata: Data, *, mod: str = "rna") -> pd.DataFrame:
     for name, labels in target.label_columns().items():
         facts = target.column(name).dtype.kind in "iu", is_known(target, fit, labels.codes)
         rows += [(name, group, n_cells, *facts) for group, n_cells in labels.value_counts().items()]
-    return pd.DataFrame(rows, columns=["column", "group", "n_cells", "numeric", "scored"])
+    return pd.DataFrame(rows, columns=["column", "group", "n_cells", "numeric", "scored"]).astype(
+        {"n_cells": int, "numeric": bool, "scored": bool}
+    )
 
 
 @shared_parameters

@@ -68,7 +68,7 @@ class State:
 
 
 Decoder = Callable[[Tensor, Tensor], Tensor]
-"""From cell numbers within a state, and those cells' hidden states, to their output."""
+"""From cell numbers within a state, and those cells' hidden states, to their output, as a new tensor."""
 
 
 class Backbone(nn.Module, ABC):

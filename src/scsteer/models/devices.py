@@ -12,6 +12,8 @@ from scsteer._messages import logger
 from scsteer.models.backbone import Backbone
 
 T = TypeVar("T")
+_CPU_OUTPUTS = 2_500_000  # values in a batch, so that its few arrays fit in the memory that is kept (see Batcher)
+_LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
 def best_device(device: str | torch.device | None) -> torch.device:
@@ -74,7 +76,10 @@ class Batcher:
 
     def __init__(self, model: Backbone, device: torch.device, size: int | None = None) -> None:
         self.device = device
-        self.size = size or max(1, min(model.batch_size, free_memory(device) // 4 // model.cell_bytes()))
+        self.size = size or _batch_size(model, device)
+        # glibc keeps freed memory up to twice the largest block that it has freed. Without this one it hands every
+        # batch's arrays back to the system, and faulting them in again takes as long as the work on them.
+        torch.empty(_LARGEST_KEPT_BLOCK, dtype=torch.uint8)
 
     def map(self, work: Callable[[slice], T], n_cells: int) -> Iterator[T]:
         """`work` must have no effect but its result, since a slice that fails is done again in halves."""
@@ -95,6 +100,11 @@ class Batcher:
                 continue
             yield result
             start = stop
+
+
+def _batch_size(model: Backbone, device: torch.device) -> int:
+    size = min(model.batch_size, free_memory(device) // 4 // model.cell_bytes())
+    return max(1, min(size, _CPU_OUTPUTS // len(model.genes)) if device.type == "cpu" else size)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, gelu, layer_norm, linear
 
-from scsteer.models.backbone import Backbone, Batch, State
+from scsteer.models.backbone import Backbone, Batch, Decoder, State
+from scsteer.sae.products import product
 
 
 class LocalModel(Backbone):
@@ -39,15 +40,22 @@ class LocalModel(Backbone):
 
     def decode(self, state: State) -> Tensor:
         hidden = self.run(state.hidden[:, 0], range(self.block + 1, self.n_blocks))
-        shares = self.logits(hidden, state.context["batches"]).softmax(1)
-        if shares.requires_grad:
-            return (shares * 1e4).log1p()
-        return shares.mul_(1e4).log1p_()
+        batches = state.context["batches"]
+        # No norm comes before the head: it would cancel an edit along the direction that a cell already has.
+        logits = self.logits(hidden + embedding(batches, self.weights["exit"]), batches)
+        if logits.requires_grad:
+            return (logits.softmax(1) * 1e4).log1p()
+        return torch.softmax(logits, 1, out=logits).mul_(1e4).log1p_()
+
+    def decoder(self, state: State, genes: Tensor | None = None, touched: Tensor | None = None) -> Decoder:
+        is_every_gene = genes is not None and torch.equal(genes, torch.arange(len(self.genes), device=genes.device))
+        return super().decoder(state, None if is_every_gene else genes)
 
     def embed(self, inputs: Tensor, totals: Tensor, batches: Tensor) -> Tensor:
         w = self.weights
-        centred = normalised(inputs, totals, w["gain"][batches]).sub_(w["centre"][batches])
-        return linear(centred, w["embedding"]) + embedding(batches, w["entry"])
+        own = batches if len(w["gain"]) > 1 else slice(None)
+        centred = normalised(inputs, totals, w["gain"][own]).sub_(w["centre"][own])
+        return product(centred, w["embedding"]) + embedding(batches, w["entry"])
 
     def run(self, hidden: Tensor, blocks: range) -> Tensor:
         w = self.weights
@@ -58,9 +66,8 @@ class LocalModel(Backbone):
 
     def logits(self, hidden: Tensor, batches: Tensor) -> Tensor:
         w = self.weights
-        # No norm comes before the head: it would cancel an edit along the direction that a cell already has.
-        logits = linear(hidden + embedding(batches, w["exit"]), w["head"], w["head_bias"])
-        return logits + w["offset"][batches] if len(w["offset"]) > 1 else logits
+        logits = product(hidden, w["head"], w["head_bias"])
+        return logits.add_(embedding(batches, w["offset"])) if len(w["offset"]) > 1 else logits
 
 
 def normalised(counts: Tensor, totals: Tensor, gain: Tensor) -> Tensor:

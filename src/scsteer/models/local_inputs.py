@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from scsteer.models.local import normalised
+from scsteer.sae.products import product
 from scsteer.sae.rotations import orthonormal, varimax
 
 if TYPE_CHECKING:
@@ -81,12 +82,12 @@ def sparse_axes(values: Tensor, n_axes: int, generator: torch.Generator, steps: 
     """
     basis = torch.randn(values.shape[1], n_axes + 16, generator=generator)
     for _ in range(4):
-        basis = torch.linalg.qr(values.T @ (values @ basis))[0]
+        basis = torch.linalg.qr(product(product(values, basis.T).T, values.T).T)[0]
     axes = basis @ torch.linalg.svd(values @ basis, full_matrices=False)[2][:n_axes].T
     axes = axes @ varimax(axes)
     squares, freedom = values.norm(dim=0).square()[:, None], max(1, len(values) - n_axes)
     for _ in range(steps):
-        loadings = values.T @ orthonormal(values @ axes)
+        loadings = product(orthonormal(product(values, axes.T)).T, values.T).T
         noise = (squares - loadings.square().sum(1, keepdim=True)).relu() / freedom
         # The non-negative garrote. The little that it leaves of every loading keeps an axis of no genes defined.
         axes = loadings * ((1 - _LOADING_Z**2 * noise / (loadings.square() + 1e-12)).relu() + 1e-3)

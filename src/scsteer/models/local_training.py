@@ -1,19 +1,25 @@
 """Fitting the local model: it sees part of each cell's counts and predicts the rest, so it cannot copy its input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from scsteer._messages import progress
 from scsteer.models.local import LocalModel
 from scsteer.models.local_inputs import VariableGenes, as_tensor, batch_profiles, sparse_axes
+from scsteer.models.local_lessons import Lesson, lessons
+from scsteer.sae.adam import Adam
+from scsteer.sae.products import product
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_BLOCKS, _BIASES = ("up", "down"), ("entry", "up_bias", "down_bias", "exit", "head_bias")
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,11 @@ class Recipe:
     width: int = 48
     n_blocks: int = 4
     batch: int = 128
-    steps: int = 500
-    rate: float = 1e-2
-    weight_decay: float = 0.8
+    steps: int = 300
+    rate: float = 1.5e-2
+    weight_decay: float = 0.5
+    # More would leave the blocks nearly linear, and the features fewer.
+    most_block_decay: float = 1.2
     # Large for Adam: a rare gene's small gradients are not scaled up, so its weights do not learn its noise.
     epsilon: float = 1e-4
 
@@ -32,8 +40,8 @@ class Recipe:
     def sized(cls, n_cells: int) -> "Recipe":
         """More cells support more axes, a longer fit and less restraint."""
         if n_cells < 5000:
-            return cls()
-        return cls(n_axes=48, width=64, steps=800, weight_decay=4000 / n_cells)
+            return cls(weight_decay=float(np.clip(1000 / n_cells, cls.weight_decay, 3)))
+        return cls(n_axes=48, width=64, steps=600, weight_decay=2500 / n_cells)
 
 
 class LocalFit(NamedTuple):
@@ -41,15 +49,6 @@ class LocalFit(NamedTuple):
     halves: list[LocalModel]
     """The same network behind axes that were fitted to each of two disjoint halves of the cells."""
     variable: VariableGenes
-
-
-def thinned(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Counts with each molecule kept at the given odds. A fractional count's last part is one small molecule."""
-    whole = np.ceil(counts) - 1
-    kept = (counts - whole) * (rng.random(len(counts), dtype=np.float32) < shares)
-    more = np.flatnonzero(whole)
-    kept[more] += rng.binomial(whole[more].astype(np.int64), shares[more])
-    return kept
 
 
 def fit_local(
@@ -74,9 +73,9 @@ def fit_local(
         "embedding": embedding,
         "offset": as_tensor(np.log(profiles / profile)),
     }
-    start = _first_weights(profile, n_batches, recipe, generator)
-    learner = LocalModel(genes, fixed | start, covariates).to(device)
-    weights = fixed | _trained(learner, list(start), counts, batches, recipe, np.random.default_rng(seed))
+    learner = LocalModel(genes, fixed | _first_weights(profile, n_batches, recipe, generator), covariates).to(device)
+    drawn = lessons(counts, batches, variable.genes.numpy(), size=recipe.batch, n_lessons=recipe.steps, seed=seed)
+    weights = fixed | _trained(learner, drawn, recipe)
     halves = [LocalModel(genes, weights | {"embedding": other}, covariates) for other in half_embeddings]
     return LocalFit(LocalModel(genes, weights, covariates), halves, variable)
 
@@ -108,8 +107,8 @@ def _first_weights(
     """A start from which the model predicts the mean profile."""
     width, blocks = recipe.width, recipe.n_blocks
 
-    def random(*shape: int, gain: float = 1.0) -> Tensor:
-        return torch.randn(shape, generator=generator) * gain / (3 * shape[-1]) ** 0.5
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator) / (3 * shape[-1]) ** 0.5
 
     return {
         "entry": torch.zeros(n_batches, width),
@@ -118,61 +117,41 @@ def _first_weights(
         "down": random(blocks, width, 2 * width),
         "down_bias": torch.zeros(blocks, width),
         "exit": torch.zeros(n_batches, width),
-        "head": random(len(profile), width, gain=0.01),
+        # Genes lie side by side in memory, as the products of a step want them.
+        "head": torch.zeros(width, len(profile)).T,
         "head_bias": as_tensor(np.log(profile)),
     }
 
 
-def _trained(
-    model: LocalModel,
-    names: Sequence[str],
-    counts: "csr_array",
-    batches: np.ndarray,
-    recipe: Recipe,
-    rng: np.random.Generator,
-) -> dict[str, Tensor]:
-    """The running average of the named weights, which is as good as a cooled-down fit."""
-    weights = {name: model.weights[name].requires_grad_() for name in names}
+def _trained(model: LocalModel, drawn: Iterable[Lesson], recipe: Recipe) -> dict[str, Tensor]:
+    """The running average of the trained weights, which is as good as a cooled-down fit."""
+    decays = {("head",): recipe.weight_decay, _BLOCKS: min(recipe.weight_decay, recipe.most_block_decay), _BIASES: 0.0}
+    weights = {name: model.weights[name] for names in decays for name in names}
     averages = {name: weight.detach().clone() for name, weight in weights.items()}
-    decays = {name: recipe.weight_decay if name in ("up", "down", "head") else 0.0 for name in names}
-    groups = [{"params": [weights[n] for n in names if decays[n] == d], "weight_decay": d} for d in {*decays.values()}]
-    fused = weights["head"].device.type in ("cpu", "cuda")
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), eps=recipe.epsilon, fused=fused)
-    slots = np.full(counts.shape[1], -1)
-    slots[model.weights["inputs"].cpu().numpy()] = np.arange(len(model.weights["inputs"]))
-    for step in progress(range(1, recipe.steps + 1), "Fitting the local model"):
-        rows = rng.choice(counts.shape[0], min(recipe.batch, counts.shape[0]), replace=False)
-        _backward(model, counts[rows], batches[rows], slots, rng)
-        for group in optimiser.param_groups:
-            group["lr"] = recipe.rate * min(1.0, step / 30)
-        optimiser.step()
-        optimiser.zero_grad()
+    optimisers = {
+        names: Adam([weights[name] for name in names], epsilon=recipe.epsilon, decay=decay)
+        for names, decay in decays.items()
+    }
+    for step, lesson in enumerate(progress(drawn, "Fitting the local model", recipe.steps), 1):
+        gradients = _gradients(model, Lesson(*(part.to(weights["head"].device) for part in lesson)))
+        for names, optimiser in optimisers.items():
+            optimiser.step([gradients[name] for name in names], recipe.rate * min(1.0, step / 10))
         for name, weight in weights.items():
             averages[name].lerp_(weight.detach(), max(0.02, 8 / (step + 8)))
-    return {name: average.cpu() for name, average in averages.items()}
+    return {name: average.cpu().contiguous() for name, average in averages.items()}
 
 
-def _backward(
-    model: LocalModel, counts: "csr_array", batches: np.ndarray, slots: np.ndarray, rng: np.random.Generator
-) -> None:
-    """The gradient of the unseen counts' multinomial likelihood. `slots` is each gene's place among the inputs."""
-    n_cells, n_genes = counts.shape
-    cells = np.repeat(np.arange(n_cells), np.diff(counts.indptr))
-    seen = thinned(counts.data, rng.uniform(0.5, 0.9, n_cells).astype(np.float32)[cells], rng)
-    unseen = counts.data - seen
-    unseen /= max(1.0, unseen.sum())
-    # The last column takes the genes that are no input.
-    inputs = np.zeros((n_cells, slots.max() + 2), np.float32)
-    inputs[cells, slots[counts.indices]] = seen
-    seen_totals, unseen_totals = (np.bincount(cells, part, n_cells).astype(np.float32) for part in (seen, unseen))
-
-    def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(model.weights["head"].device)
-
-    with torch.enable_grad():
-        embedded = model.embed(tensor(inputs)[:, :-1], tensor(seen_totals), tensor(batches))
-        logits = model.logits(model.run(embedded, range(model.n_blocks)), tensor(batches))
-    # Expected minus unseen counts. Written out, it never makes the counts dense.
-    gradient = logits.detach().softmax(1).mul_(tensor(unseen_totals)[:, None])
-    gradient.view(-1).index_add_(0, tensor(cells * n_genes + counts.indices), tensor(unseen), alpha=-1)
-    logits.backward(gradient)
+@torch.enable_grad()
+def _gradients(model: LocalModel, lesson: Lesson) -> dict[str, Tensor]:
+    """Of the unseen counts' multinomial likelihood. The head's are written out, which never makes the counts dense."""
+    w, batches = model.weights, lesson.batches
+    inner = {name: w[name].requires_grad_() for name in (*_BLOCKS, *_BIASES) if name != "head_bias"}
+    hidden = model.run(model.embed(lesson.seen, lesson.seen_totals, batches), range(model.n_blocks))
+    hidden = hidden + embedding(batches, w["exit"])
+    logits = model.logits(hidden.detach(), batches)
+    # Expected minus unseen counts.
+    errors = torch.softmax(logits, 1, out=logits).mul_(lesson.unseen_totals[:, None])
+    errors.view(-1).index_add_(0, lesson.entries, lesson.unseen, alpha=-1)
+    slopes = torch.autograd.grad((hidden * product(errors, w["head"].T)).sum(), list(inner.values()))
+    of_head = {"head": product(hidden.detach().T, errors.T).T, "head_bias": errors.sum(0)}
+    return dict(zip(inner, slopes, strict=True)) | of_head

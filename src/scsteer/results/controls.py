@@ -1,20 +1,28 @@
 """The same edit along random directions: how much of an effect is the feature's own."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 import torch
 
 from scsteer._constants import NEUTRAL
 from scsteer.features.fit import Fit
-from scsteer.models.devices import check_memory
+from scsteer.features.weights import restore_sae
+from scsteer.models.backbone import Backbone, State
+from scsteer.models.devices import Batcher, check_memory
 from scsteer.results.result import Controls, Result, TestSettings
-from scsteer.results.run import SteerJob, edits_of, run_sample
+from scsteer.results.run import edits_of
 from scsteer.results.tables import labels_of
-from scsteer.runner import Runner
+from scsteer.runner import Chunk, Runner
+from scsteer.sae.autoencoder import SAE
 from scsteer.stats.sampling import at_most
 from scsteer.stats.sweep import distance_from_probe
-from scsteer.steering.edits import random_controls
+from scsteer.steering.edits import Edit, random_controls
+from scsteer.steering.engine import Steering
+from scsteer.steering.moments import Strata
 
 DEFAULT_CONTROLS = 99
 _CELLS, _TOKEN_CELLS, _CELLS_A_GROUP = 48, 16, 6
@@ -22,7 +30,7 @@ _CELLS, _TOKEN_CELLS, _CELLS_A_GROUP = 48, 16, 6
 
 def check_controls_fit(test: TestSettings, n_genes: int, n_groups: int, n_edits: int) -> None:
     check_memory(
-        n_genes * test.n_controls * n_groups * (4 * (n_edits if test.control_every_alpha else 1) + 72),
+        n_genes * test.n_controls * n_groups * (4 * (n_edits if test.control_every_alpha else 1) + 24),
         f"{test.n_controls:,} controls in {n_groups:,} groups",
         "Pass a smaller n_controls, or use a column with fewer values for groupby.",
     )
@@ -50,12 +58,37 @@ def with_controls(result: Result, runner: Runner, fit: Fit, sizes: np.ndarray) -
     effects = np.zeros((len(controlled), 1 + test.n_controls, len(genes)), np.float32)
     for edit, positions in controlled.groupby("edit").indices.items():
         decoys = random_controls(edits[edit], covariance, int(test.n_controls), int(test.control_rng))
-        tally = run_sample(runner, fit, SteerJob([edits[edit], *decoys], genes, len(genes)), rows, "Controls", strata)
-        for position in positions:
-            group = list(names).index(controlled["group"].iloc[position])
-            for draw, moments in enumerate(tally.moments):
-                if (effect := moments.effect([group])) is not None:
-                    effects[position, draw] = effect
+        job = partial(_changes, [edits[edit], *decoys], genes)
+        runner.announce(len(rows), len(rows) * (2 + len(decoys)))
+        sums, cells = (
+            np.zeros((1 + len(decoys), len(names), len(genes)), np.float32),
+            np.zeros((1 + len(decoys), len(names), 1)),
+        )
+        for found in runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Controls", strata):
+            for draw, groups, counts, changes in found:
+                sums[draw, groups] += changes
+                cells[draw, groups, 0] += counts
+        sums /= np.maximum(cells, 1)
+        effects[positions] = sums[:, pd.Index(names).get_indexer(controlled["group"].iloc[positions])].swapaxes(0, 1)
     return replace(
         result, controls=Controls(conditions=controlled.index.to_numpy(), effects=effects, n_cells=len(rows))
     )
+
+
+def _changes(
+    edits: list[Edit], genes: np.ndarray, model: Backbone, sae: SAE, batcher: Batcher, chunk: Chunk
+) -> list[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    """For each batch and edit: the edit's number, the groups that it reached, their cells, and their summed change."""
+    edits, positions = [edit.to(batcher.device) for edit in edits], torch.tensor(genes, dtype=torch.int64)
+
+    def measure(state: State, cells: Chunk) -> list[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        found = []
+        for draw, outcome in enumerate(
+            Steering(model, sae, state, edits, genes=positions.to(batcher.device)).outcomes()
+        ):
+            if len(outcome.rows):
+                groups = Strata(cells.strata[outcome.rows.cpu().numpy()], batcher.device)
+                found.append((draw, groups.present, groups.sizes, groups.sums(outcome.steered.sub_(outcome.baseline))))
+        return found
+
+    return list(chain.from_iterable(chunk.encoded(model, batcher, measure)))

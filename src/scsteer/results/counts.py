@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 
 from scsteer.data.counts import Counts
-from scsteer.models.local_training import thinned
+from scsteer.models.local_lessons import thinned
 from scsteer.results.layers import Values
 from scsteer.steering.moments import shares
 

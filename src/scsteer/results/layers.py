@@ -42,18 +42,21 @@ class Layout(NamedTuple):
     def fill(self, steered: np.ndarray, baseline: np.ndarray, outputs: list, first_row: int = 0) -> None:
         for decoded, before, reached, after in outputs:
             rows = decoded - first_row
-            steered[rows] = baseline[rows] = self._spread(before)
-            steered[reached - first_row] = self._spread(after)
+            self._write(before, rows, [baseline, steered] if len(reached) < len(rows) else [baseline])
+            self._write(after, reached - first_row, [steered])
             if self.totals is not None:
                 sums = np.expm1(baseline[rows].clip(0)).sum(1).clip(1e-30)
                 for layer in (steered, baseline):
                     layer[rows] = np.log1p(np.expm1(layer[rows].clip(0)) * (self.totals[decoded] / sums)[:, None])
 
-    def _spread(self, output: np.ndarray) -> np.ndarray:
+    def _write(self, output: np.ndarray, rows: np.ndarray, layers: list[np.ndarray]) -> None:
         import torch
 
-        padded = torch.nn.functional.pad(torch.from_numpy(output), (0, 1))
-        return padded.gather(1, torch.from_numpy(self.sources).expand(len(output), -1)).numpy()
+        sources = torch.from_numpy(self.sources % output.shape[1]).expand(len(rows), -1)
+        spread = torch.from_numpy(output).gather(1, sources).numpy()
+        spread[:, self.sources == output.shape[1]] = 0
+        for layer in layers:
+            torch.from_numpy(layer).index_copy_(0, torch.from_numpy(rows), torch.from_numpy(spread))
 
 
 def layer_columns(target: Target, genes: GeneIndex) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -18,9 +18,10 @@ from scsteer.results.layers import Values, cell_checksums, row_checksums
 from scsteer.results.result import EditSettings
 from scsteer.runner import Chunk, Runner
 from scsteer.sae.autoencoder import SAE
+from scsteer.sae.products import product
 from scsteer.steering.edits import Edit
 from scsteer.steering.engine import Outcome, Steering
-from scsteer.steering.moments import Moments
+from scsteer.steering.moments import Baseline, Moments
 from scsteer.steering.nearness import nearest, sketch_matrix
 
 PER_CELL = ("rows", "marks", "fired", "sizes", "distances", "checksums")
@@ -108,9 +109,12 @@ class SteerJob:
 
     def __call__(self, model: Backbone, sae: SAE, batcher: Batcher, chunk: Chunk) -> Tally:
         edits, genes = [edit.to(batcher.device) for edit in self.edits], torch.tensor(self.genes, dtype=torch.int64)
-        sketch = sketch_matrix(self.genes[: self.n_sketched]).to(batcher.device)
-        work = partial(self._batch, model, sae, edits, genes.to(batcher.device), sketch)
+        work = partial(self._batch, model, sae, edits, genes.to(batcher.device), self._sketch.to(batcher.device))
         return Tally.joined(chunk.encoded(model, batcher, work))
+
+    @cached_property
+    def _sketch(self) -> Tensor:
+        return sketch_matrix(self.genes[: self.n_sketched])
 
     def _batch(
         self, model: Backbone, sae: SAE, edits: list[Edit], genes: Tensor, sketch: Tensor, state: State, cells: Chunk
@@ -119,48 +123,52 @@ class SteerJob:
         edited = torch.from_numpy(chosen).to(genes.device)
         steering = Steering(model, sae, state, edits, chosen=edited, genes=genes, everyone=everyone)
         sizes, checksums = np.zeros((len(edits), len(cells)), np.float32), np.zeros(len(cells), np.uint32)
-        distances = np.full((1 + len(edits), len(cells)), np.nan, np.float32)
-        moments, outputs = [], []
-        for number, outcome in enumerate(steering.outcomes()):
+        moments: list[Moments] = []
+        outputs, sketched, baselines = [], [], {}
+        for outcome in steering.outcomes():
             rows = outcome.rows.cpu().numpy()
-            sizes[number, rows] = outcome.size.cpu().numpy()
-            before, after = outcome.baseline[:, : self.n_tested], outcome.steered[:, : self.n_tested]
-            moments.append(
-                Moments.of(before, after, cells.strata[rows], cells.totals[rows] if self.pseudobulk else None)
-            )
-            if self.reference is not None and len(rows):
-                self._measure(outcome, cells, sketch, distances[0], distances[1 + number])
+            sizes[len(moments), rows] = outcome.size.cpu().numpy()
+            if self.reference is not None:
+                sketched.append(self._sketched(outcome, cells, sketch))
+            after = outcome.steered[:, : self.n_tested]
             if everyone:
                 decoded, baseline, steered = (
                     t.cpu().numpy() for t in (steering.rows, steering.baseline, outcome.steered)
                 )
                 outputs.append((cells.rows[decoded], baseline, cells.rows[rows], steered))
+                after = after.clone()
                 if self.layer_keys is not None:
                     of_baseline = row_checksums(baseline, self.layer_keys)
                     of_steered = of_baseline.copy()
                     of_steered[rows] = row_checksums(steered, self.layer_keys)
                     checksums = cell_checksums(of_baseline, of_steered, sizes[0])
-        fired = steering.active.cpu().numpy().T & chosen
+            if (reached := rows.tobytes()) not in baselines:
+                totals = cells.totals[rows] if self.pseudobulk else None
+                baselines[reached] = Baseline(outcome.baseline[:, : self.n_tested], cells.strata[rows], totals)
+            moments.append(baselines[reached].moments(after))
+            del outcome, after  # The next edit's output takes their memory.
+        fired, distances = steering.active.cpu().numpy().T & chosen, self._distances(steering, sketched, cells, sketch)
         return Tally(moments, cells.rows, cells.marks, fired, sizes, distances, checksums, outputs)
 
-    def _measure(self, outcome: Outcome, cells: Chunk, sketch: Tensor, before: np.ndarray, after: np.ndarray) -> None:
-        """Fill in some cells' distances to the nearest real cell. A median needs no more than a sample."""
-        assert self.reference is not None
-        rows = outcome.rows.cpu().numpy()
-        some = np.argsort(cells.seeds[rows])[: int(np.ceil(self.share * len(cells)))]
-        measured, among = rows[some], torch.from_numpy(some).to(sketch.device)
-        real = torch.tensor(self.reference["sketches"], device=sketch.device)
-        itself = torch.from_numpy(cells.seeds[measured, None] == self.reference["seeds"]).to(sketch.device)
-        for distances, output in ((before, outcome.baseline), (after, outcome.steered)):
-            if np.isnan(distances[measured]).any():
-                distances[measured] = nearest(output[among, : len(sketch)] @ sketch, real, itself).cpu().numpy()
+    def _sketched(self, outcome: Outcome, cells: Chunk, sketch: Tensor) -> tuple[Tensor, Tensor]:
+        """Some of the rows that were reached, and their steered sketches. A median needs no more than a sample."""
+        some = np.argsort(cells.seeds[outcome.rows.cpu().numpy()])[: int(np.ceil(self.share * len(cells)))]
+        among = torch.from_numpy(some).to(sketch.device)
+        return outcome.rows[among], product(outcome.steered.index_select(0, among)[:, : len(sketch)], sketch.T)
 
-
-def run_sample(
-    runner: Runner, fit: Fit, job: SteerJob, rows: np.ndarray, description: str, strata: np.ndarray | None = None
-) -> Tally:
-    runner.announce(len(rows), len(rows) * (1 + len(job.edits)))
-    return Tally.joined(runner.map(job, restore_sae(fit.sae), runner.parts(rows), description, strata))
+    def _distances(
+        self, steering: Steering, sketched: list[tuple[Tensor, Tensor]], cells: Chunk, sketch: Tensor
+    ) -> np.ndarray:
+        distances = np.full((1 + len(self.edits), len(cells)), np.nan, np.float32)
+        if self.reference is not None:
+            unedited = torch.cat([rows for rows, _ in sketched]).unique()
+            baseline = steering.baseline.index_select(0, torch.searchsorted(steering.rows, unedited))
+            rows, sketches = zip((unedited, product(baseline[:, : len(sketch)], sketch.T)), *sketched, strict=True)
+            measured, edit = torch.cat(rows).cpu().numpy(), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+            real = torch.tensor(self.reference["sketches"], device=sketch.device)
+            itself = torch.from_numpy(cells.seeds[measured, None] == self.reference["seeds"]).to(sketch.device)
+            distances[edit, measured] = nearest(torch.cat(sketches), real, itself).cpu().numpy()
+        return distances
 
 
 def model_parts(
@@ -180,7 +188,7 @@ def model_parts(
     job = SteerJob([edits_of(runner, fit, settings)[edit]], genes, 0, keep_outputs=True)
     strata = None if chosen is None else np.where(chosen, 0, -1)
     runner.announce(len(rows), 2 * len(rows))
-    for tally in runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Steering", strata):
+    for tally in runner.map(job, restore_sae(fit.sae), runner.parts(rows, dense=True), "Steering", strata):
         # Gene-token models batch cells of like length, so only a whole part is a run of rows.
         yield from map(_in_order, [tally.outputs] if fit.gene_tokens else [[batch] for batch in tally.outputs])
 

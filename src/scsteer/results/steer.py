@@ -36,7 +36,7 @@ from scsteer.runner import Runner
 from scsteer.stats.sweep import USABLE_DISTANCE
 from scsteer.steering.edits import Edit
 
-_MEASURED_CELLS = 1000
+_MEASURED_CELLS, _ENOUGH_CELLS = 1000, 200
 
 
 def named_features(
@@ -128,7 +128,7 @@ def steer(
     # Layers on another scale than the model's are an output only.
     can_be_read = out is not None and layout.totals is None
     rows = np.flatnonzero(chosen | (out is not None))
-    runner.announce(len(rows), len(rows) + chosen.sum() * len(edits))
+    runner.announce(len(rows), len(rows) + chosen.sum() * len(edits), _way_round(len(rows), out))
     changes["var"] = {MODELLED_KEY: np.isin(np.arange(target.adata.n_vars), runner.modelled.in_var)}
 
     on_disk = out is not None and out != "memory"
@@ -142,7 +142,7 @@ def steer(
             tally = store.fill(job, restore_sae(fit.sae), layout, codes)
         else:
             layers = {name: np.empty(target.adata.shape, np.float32) for name in layer_keys(key) if out == "memory"}
-            tallies = runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Steering", codes)
+            tallies = runner.map(job, restore_sae(fit.sae), runner.parts(rows, dense=bool(layers)), "Steering", codes)
             tally = Tally.joined(_drained(tallies, list(layers.values()), layout))
         _check_outcome(edit, tally)
 
@@ -250,6 +250,13 @@ def analysed(result: Result, runner: Runner, fit: Fit, sizes: np.ndarray, stored
     """The result with all that follows from its sums, and with its controls."""
     result = with_gene_table(result, runner.target, sizes, stored, partial(model_values, runner, fit, result.edit))
     return concluded(with_terms(with_controls(result, runner, fit, sizes)))
+
+
+def _way_round(n_cells: int, out: Out) -> str:
+    if n_cells <= 2 * _ENOUGH_CELLS:
+        return ""
+    why, options = ("", "") if out is None else (f"The layers need all {n_cells:,} cells. ", " and out=None")
+    return f" {why}With max_cells={_ENOUGH_CELLS}{options}, the tables take 1/{n_cells / _ENOUGH_CELLS:.0f} of that."
 
 
 def _drained(tallies: Iterable[Tally], layers: list[np.ndarray], layout: Layout) -> Iterator[Tally]:

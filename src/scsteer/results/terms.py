@@ -20,6 +20,7 @@ from scsteer.stats.sweep import distance_from_probe, symmetry, verdict
 ENRICHMENTS = ("ora", "ulm", "mlm", "gsea", "viper", "waggr", "zscore")
 DIRECTIONS = np.array(["up", "down"], dtype=object)
 OWN_GENES = "the feature's own genes"
+_LEADING_TERMS = 10
 
 
 def chosen_terms(gene_sets: GeneSetsSpec | None, fit: Fit, genes: GeneIndex) -> tuple[GeneSets | None, str | None]:
@@ -58,7 +59,7 @@ def with_terms(result: Result) -> Result:
         return replace(result, terms=None)
     lists, method = moved_genes(result), result.test.enrichment
     if method == "ora":
-        table = over_representation(lists, terms, by_decoupler=len(lists) == 2)
+        table = over_representation(lists, terms, n_by_decoupler=_LEADING_TERMS if len(lists) == 2 else 0)
     else:
         table = _scored(result, terms, method)
     symbols = result.background.symbols

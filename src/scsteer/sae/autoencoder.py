@@ -5,7 +5,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, embedding_bag
+from torch.nn.functional import embedding_bag
+
+from scsteer.sae.products import product
 
 # Tokens are encoded in slices, so the (tokens, features) product stays small however many there are.
 _SLICE_ENTRIES = {"cpu": 2**22}
@@ -110,18 +112,9 @@ def strongest(tokens: Tensor, encoder: Tensor, bias: Tensor, k: int, threshold: 
     step = max(1, _SLICE_ENTRIES.get(tokens.device.type, _LARGE_SLICE_ENTRIES) // len(encoder))
     kept = []
     for part in tokens.split(step):
-        scores = _product(part, encoder, bias)
+        scores = product(part, encoder, bias)
         kept.append(_top(scores if threshold is None else scores * (scores > threshold), k))
     return Code(*(torch.cat(parts) for parts in zip(*kept, strict=True)))
-
-
-def _product(tokens: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-    if tokens.device.type != "cpu" or tokens.shape[1] < 128 or not len(tokens):
-        return torch.addmm(bias, tokens, weights.T)
-    # The same product as a 1 × 1 convolution, which torch gives to oneDNN: over twice as fast as MKL on AMD's
-    # processors.
-    image = tokens.contiguous()[None, :, None].permute(0, 3, 1, 2)
-    return conv2d(image, weights[..., None, None], bias).permute(0, 2, 3, 1)[0, :, 0].contiguous()
 
 
 def _top(scores: Tensor, k: int) -> Code:

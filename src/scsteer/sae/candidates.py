@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from scsteer.sae.adam import Adam
 from scsteer.sae.rotations import sharpened, varimax
 from scsteer.sae.whitening import covariance_of, matrix_power
 
@@ -103,7 +104,7 @@ def sparse_dictionaries(hidden: Tensor, subsets: Tensor, size: int, generator: t
     noise = torch.randn(n_runs, n_features, cells.shape[1], generator=generator)
     decoder = normalize(normalize(drawn(n_features), dim=-1) + normalize(noise, dim=-1) / 2, dim=-1)
     encoder, bias, offset = decoder / 2, torch.zeros(n_runs, 1, n_features), torch.zeros(n_runs, 1, cells.shape[1])
-    optimiser = torch.optim.Adam([encoder, bias, decoder, offset], betas=(0.9, 0.99), fused=True)
+    optimiser = Adam([encoder, bias, decoder, offset])
     threshold, n_active = torch.zeros(n_runs, 1, 1), int(_ACTIVE * _BATCH)
     for step in range(_STEPS):
         batch = drawn(_BATCH)
@@ -123,10 +124,9 @@ def sparse_dictionaries(hidden: Tensor, subsets: Tensor, size: int, generator: t
             error += nest_error
             slopes[..., part], along[:, part] = error @ decoder[:, part].mT, values[..., part].mT @ error
         slopes *= active
-        encoder.grad, bias.grad, offset.grad = slopes.mT @ batch, slopes.sum(1)[:, None], error.sum(1)[:, None]
-        decoder.grad = along - decoder * (along * decoder).sum(-1, keepdim=True)
-        optimiser.param_groups[0]["lr"] = _RATE * min(1, (step + 1) / 20, 3 * (1 - step / _STEPS))
-        optimiser.step()
+        along -= decoder * (along * decoder).sum(-1, keepdim=True)
+        gradients = slopes.mT @ batch, slopes.sum(1)[:, None], along, error.sum(1)[:, None]
+        optimiser.step(gradients, _RATE * min(1, (step + 1) / 20, 3 * (1 - step / _STEPS)))
         decoder /= decoder.norm(dim=-1, keepdim=True)
 
     encoders = encoder @ turn.T

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
+from scsteer.sae.adam import Adam
 from scsteer.sae.autoencoder import SAE, Code, Dictionary, strongest
 from scsteer.sae.matching import best_correlations, by_feature
 from scsteer.sae.whitening import ordinary
@@ -49,8 +50,7 @@ class Trainer:
         self._match_scale((sample[:4096] - self.centre) / self.scale)
 
         self.rate = min(0.03 / width**0.5, 5e-3)
-        weights = [self.encoder, self.encoder_bias, self.decoder, self.decoder_bias]
-        self.optimiser = torch.optim.Adam(weights, betas=(0.9, 0.99), eps=1e-10, fused=device.type in ("cpu", "cuda"))
+        self.optimiser = Adam([self.encoder, self.encoder_bias, self.decoder, self.decoder_bias], epsilon=1e-10)
         self.silent_for = torch.zeros(n_features, dtype=torch.int64, device=device)
         self.dead_after = DEAD_AFTER_FIRINGS * n_features // k
 
@@ -71,13 +71,11 @@ class Trainer:
             for gradient, extra in zip(gradients, auxiliary, strict=True):
                 gradient.add_(extra, alpha=AUXILIARY_WEIGHT)
 
-        self.encoder.grad, self.encoder_bias.grad, along = gradients
-        self.decoder.grad = along.addcmul_(self.decoder, torch.linalg.vecdot(along, self.decoder)[:, None], value=-1)
-        self.decoder_bias.grad = error.sum(0)
+        along = gradients[-1]
+        along.addcmul_(self.decoder, torch.linalg.vecdot(along, self.decoder)[:, None], value=-1)
         self.taken += 1
         warm_up, cool_down = 20 * self.taken / self.steps, 3 * (1 - (self.taken - 1) / self.steps)
-        self.optimiser.param_groups[0]["lr"] = self.rate * max(0.0, min(warm_up, 1.0, cool_down))
-        self.optimiser.step()
+        self.optimiser.step([*gradients, error.sum(0)], self.rate * max(0.0, min(warm_up, 1.0, cool_down)))
         self.decoder /= self.decoder.norm(dim=1, keepdim=True)
 
     def result(self) -> SAE:

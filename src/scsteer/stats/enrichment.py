@@ -18,10 +18,11 @@ def as_matrix(lists: Sequence[np.ndarray], n_genes: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(genes), np.float32), genes, ends), shape=(len(lists), n_genes))
 
 
-def over_representation(lists: Sequence[np.ndarray], terms: GeneSets, *, by_decoupler: bool = False) -> pd.DataFrame:
+def over_representation(lists: Sequence[np.ndarray], terms: GeneSets, *, n_by_decoupler: int = 0) -> pd.DataFrame:
     """One-sided Fisher tests: a row for each `list` and `term` (both positions) that share two genes, best first.
 
-    `pval_adj` is Benjamini–Hochberg's over all the terms, the rest counted at p = 1.
+    `pval_adj` is Benjamini–Hochberg's over all the terms, the rest counted at p = 1. decoupler tests each list's
+    leading terms. It would take minutes over all of GO, so the others get the same test as a hypergeometric tail.
     """
     from scipy.stats import hypergeom
 
@@ -36,35 +37,23 @@ def over_representation(lists: Sequence[np.ndarray], terms: GeneSets, *, by_deco
     counts = np.ravel_multi_index((table["overlap"], table["size"], lengths), (n_genes + 1,) * 3)
     _, first, inverse = np.unique(counts, return_index=True, return_inverse=True)
     distinct = table.iloc[first]
-    if by_decoupler:
-        pvals = _query_set(distinct, lists, terms)
-    else:
-        pvals = hypergeom.sf(distinct["overlap"] - 1, n_genes, distinct["size"], lengths[first])
-    table["pval"] = pvals[inverse]
+    table["pval"] = hypergeom.sf(distinct["overlap"] - 1, n_genes, distinct["size"], lengths[first])[inverse]
 
     table = table.sort_values(["list", "pval", "term"], ignore_index=True)
+    for position, leading in table.groupby("list").head(n_by_decoupler).groupby("list"):
+        table.loc[leading.index, "pval"] = _query_set(lists[position], terms, leading["term"].to_numpy())
     scaled = table["pval"] * len(terms) / (table.groupby("list").cumcount() + 1)
     table["pval_adj"] = scaled[::-1].groupby(table["list"]).cummin().clip(upper=1.0)
     return table
 
 
-def _query_set(pairs: pd.DataFrame, lists: Sequence[np.ndarray], terms: GeneSets) -> np.ndarray:
+def _query_set(genes: np.ndarray, terms: GeneSets, rows: np.ndarray) -> np.ndarray:
     import decoupler as dc
 
-    pvals = np.ones(len(pairs))
-    for position, rows in pairs.groupby("list").indices.items():
-        # query_set scans its whole net once a term, so it is given a few terms at a time.
-        for part in np.array_split(rows, -(-len(rows) // 40)):
-            net = terms.unweighted[pairs["term"].to_numpy()[part]].tocoo()
-            found = dc.mt.query_set(
-                lists[position].astype(str).tolist(),
-                pd.DataFrame({"source": net.row.astype(str), "target": net.col.astype(str)}),
-                alternative="greater",
-                n_bg=len(terms.genes),
-                tmin=0,
-            )
-            pvals[part[found["source"].to_numpy().astype(int)]] = found["pval"]
-    return pvals
+    members = terms.unweighted[rows].tocoo()
+    net = pd.DataFrame({"source": members.row.astype(str), "target": members.col.astype(str)})
+    found = dc.mt.query_set(genes.astype(str).tolist(), net, alternative="greater", n_bg=len(terms.genes), tmin=0)
+    return found.set_index("source").loc[np.arange(len(rows)).astype(str), "pval"].to_numpy()
 
 
 def activities(effects: np.ndarray, terms: GeneSets, method: str, seed: int) -> tuple[np.ndarray, np.ndarray]:

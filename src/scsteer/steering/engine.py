@@ -68,3 +68,4 @@ class Steering:
             shift = edit.shift(amounts[rows], self.sae.decoder)
             steered = self.decode(among, self.decoded.hidden[among] + shift) if len(rows) else baseline
             yield Outcome(rows, baseline, steered, shift.flatten(1).norm(dim=1) / lengths[among])
+            del steered

@@ -9,6 +9,7 @@ from torch import Tensor
 from scsteer._constants import NEUTRAL
 from scsteer._messages import progress
 from scsteer.models.backbone import State
+from scsteer.sae.adam import Adam
 from scsteer.sae.autoencoder import SAE
 from scsteer.steering.edits import Edit
 
@@ -45,26 +46,22 @@ def optimise(
     neutral, n_candidates = NEUTRAL[edit.mode], len(edit.features)
     change = (edit.alphas - neutral).requires_grad_()
     kept, work = torch.ones_like(change, dtype=torch.bool), torch.zeros_like(edit.alphas)
-    optimiser = torch.optim.Adam([change])
+    optimiser = Adam([change], memory=0.999)
     lengths = sae.decoder[edit.features].norm(dim=1)
     for step in progress(range(steps), "Optimising"):
-        done, n_cells = step / steps, 0
+        done, n_cells, gradient = step / steps, 0, torch.zeros_like(work)
         for state, goal in draw():
             activations = sae.encode(state.hidden).of(edit.features, sae.n_features)
             with torch.enable_grad():
                 amounts = replace(edit, alphas=neutral + change * kept).amounts(state, activations)
                 loss = (readout(state, state.hidden + edit.shift(amounts, sae.decoder)) - goal).square().sum() / gap**2
-                (gradient,) = torch.autograd.grad(loss, change)
-            change.grad = gradient if change.grad is None else change.grad + gradient
+                gradient += torch.autograd.grad(loss, change)[0]
             work = 0.9 * work + amounts.detach().square().sum((0, 1)).sqrt() * lengths
             n_cells += len(goal)
-        assert change.grad is not None
-        change.grad /= n_cells
+        gradient /= n_cells
         if done < 0.7 and n_candidates > max_features:
-            change.grad += _PENALTY * change.detach().sign()
-        optimiser.param_groups[0]["lr"] = _RATE * min(1.0, 4 * (1 - done))
-        optimiser.step()
-        optimiser.zero_grad()
+            gradient += _PENALTY * change.detach().sign()
+        optimiser.step([gradient], _RATE * min(1.0, 4 * (1 - done)))
         pruned = min(1.0, max(0.0, (done - 0.2) / 0.5))
         n_kept = min(n_candidates, round(n_candidates * (max_features / n_candidates) ** pruned))
         kept &= torch.zeros_like(kept).index_fill_(0, (work * kept).topk(n_kept).indices, 1)

@@ -7,6 +7,7 @@ from scsteer.data.target import Target
 from scsteer.features.describe import described, fit_changes, has_unrecorded_scores, prepare, unrecorded_scores
 from scsteer.features.dictionary import learn_dictionary
 from scsteer.features.model import gene_match, learn_local_model
+from scsteer.features.profile import INSPECTED_TOKEN_CELLS
 from scsteer.features.sample import Sample
 from scsteer.genesets import GeneSetsSpec
 from scsteer.models.backbone import check_block
@@ -87,7 +88,8 @@ def learn_features(
         runner = Runner.of(target, counts, genes, backbone, compute)
         sample = Sample.of(counts, genes, max_cells, seed, gene_tokens=backbone.gene_tokens)
         local, figures = None, gene_match(runner, sample.survey)
-        runner.announce(len(sample.rows) + counts.n_cells, 5 * min(256, len(sample.rows)))
+        inspected = min(INSPECTED_TOKEN_CELLS, len(sample.rows))
+        runner.announce(len(sample.rows) + counts.n_cells + 2 * inspected, 5 * inspected)
     sae, stability = learn_dictionary(runner, sample, local, n_features, k, seed)
     fit, scores = described(runner, sae, sample, gene_sets, params, figures, stability=stability.numpy())
     return target.commit(fit_changes(runner, fit, scores, inherited_by(target)))
