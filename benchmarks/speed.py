@@ -8,18 +8,18 @@ commit stored. `cnmf` needs that package.
 """
 
 import argparse
-import io
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import warnings
 from pathlib import Path
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 from common import SHARED_DATA, seconds
@@ -62,8 +62,6 @@ def million(path, folder):
     if "scsteer" not in adata.uns:
         ss.tl.load_features(adata, folder)
         adata.file.close()
-        import h5py
-
         with h5py.File(path, "a") as file:
             for name, element in {"uns": dict(adata.uns), "obsm": dict(adata.obsm), "var": adata.var}.items():
                 ad.io.write_elem(file, name, element)
@@ -137,9 +135,8 @@ def compare(earlier, folder, parts, repeats):
     if "steer" in parts:
         measured(earlier, learn, LARGE, folder / "fit")
         in_turns(steer, *([LARGE, folder / "fit", folder / f"{name}.npy"] for name in ("earlier", "now")))
-        print(
-            f"the effects differ by at most {np.abs(np.load(folder / 'now.npy') - np.load(folder / 'earlier.npy')).max():.1e}"
-        )
+        difference = np.load(folder / "now.npy") - np.load(folder / "earlier.npy")
+        print(f"the effects differ by at most {np.abs(difference).max():.1e}")
     if "cnmf" in parts:
         for path in (SMALL, LARGE):
             show([measured(now, cnmf, path)], [measured(now, learn, path)], "cNMF")
@@ -167,6 +164,6 @@ if __name__ == "__main__":
         print(json.dumps(globals()[options.child[0]](*options.child[1:])))
         sys.exit()
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.run(["git", "archive", options.against, "src"], cwd=ROOT, capture_output=True, check=True)
-        tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(scratch, filter="data")
+        subprocess.run(["git", "archive", "-o", f"{scratch}/src.zip", options.against, "src"], cwd=ROOT, check=True)
+        shutil.unpack_archive(f"{scratch}/src.zip", scratch)
         compare(Path(scratch) / "src", Path(scratch), options.parts, options.repeats)

@@ -10,8 +10,9 @@ from scsteer.data.genes.sets import gene_sets_name, testable
 from scsteer.features.fit import Fit
 from scsteer.genesets import GeneSets, GeneSetsSpec
 from scsteer.stats.enrichment import as_matrix, over_representation, overlap_genes, unrelated
-from scsteer.stats.features import LABEL_GENES, feature_graph, representatives
+from scsteer.stats.features import feature_graph, representatives
 
+_LEADING_GENES = 5
 # A second programme is claimed on firmer evidence than a term.
 _PROGRAMME_PVAL, _PROGRAMME_GENES = 1e-3, 4
 
@@ -21,9 +22,9 @@ def annotated(fit: Fit, gene_sets: GeneSetsSpec | None, edge_threshold: float) -
     terms, own, symbols = testable(gene_sets, fit.background), fit.own_genes, fit.background.symbols
     known = terms or GeneSets(symbols[:0], symbols[:0], symbols, sparse.csr_array((0, len(symbols))))
     enriched = over_representation(own, known).query(f"pval_adj < {SIGNIFICANCE}").rename(columns={"list": "feature"})
-    # A term that holds none of a feature's leading genes describes its tail, and is no name for it.
-    leading = as_matrix([genes[:LABEL_GENES] for genes in own], len(symbols)) @ known.unweighted.T
-    naming = enriched[leading.toarray()[enriched["feature"], enriched["term"]] > 0]
+    # A term that holds neither a feature's first gene nor two of its leading ones describes its tail, and is no name.
+    leading = as_matrix([np.r_[genes[:1], genes[:_LEADING_GENES]] for genes in own], len(symbols)) @ known.unweighted.T
+    naming = enriched[leading.toarray()[enriched["feature"], enriched["term"]] >= 2]
     best = naming.drop_duplicates("feature").set_index("feature").reindex(range(fit.n_features))
     firm = enriched[(enriched["pval_adj"] < _PROGRAMME_PVAL) & (enriched["overlap"] >= _PROGRAMME_GENES)]
     programmes: list[list[str]] = [[] for _ in own]
