@@ -1,6 +1,14 @@
 """Rebuild the GO terms, gene names, transcription factors and orthologs in src/scsteer/genesets/bundled.
 
-Needs the package `rdata`. docs/gene-sets.md says where the three inputs come from. The same inputs give the same bytes.
+The inputs are Debian 12's and conda-forge's R packages, but R is not needed. The same inputs give the same bytes.
+
+    apt-get download r-bioc-go.db r-bioc-org.hs.eg.db
+    for deb in r-bioc-*.deb; do dpkg-deb -x "$deb" debs; done
+    micromamba create -y -p ./babelgene -c conda-forge --no-deps r-babelgene=22.9
+    pip install rdata
+    library=debs/usr/lib/R/site-library
+    python scripts/build_genesets.py $library/{GO.db/extdata/GO,org.Hs.eg.db/extdata/org.Hs.eg}.sqlite \\
+        babelgene/lib/R/library/babelgene
 """
 
 import argparse
