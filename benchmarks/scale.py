@@ -4,7 +4,7 @@
     python benchmarks/scale.py --sizes 100000 1000000 --core
 
 The cells are the bundled ones (or `--source`), resampled and thinned, and read from disk with backed="r". Layers are
-kept in memory up to 27,000 cells. Each size runs in a process of its own.
+made up to 27,000 cells. Each size runs in a process of its own.
 """
 
 import argparse
@@ -25,14 +25,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import psutil
+from common import VIRAL_TERM as TERM
 from common import seconds
 
 import scsteer as ss
 from scsteer.data.counts import find_counts
 from scsteer.data.genes import read_genes
 
-TERM = "mitotic sister chromatid segregation"
-CORE = ("tl.learn_features", "tl.steer_feature, out=None", "tl.sweep")
+CORE = ("tl.learn_features", "tl.steer_feature, out=None", "tl.sweep", "get.counts")
 
 
 def write_cells(source, n_cells, path):
@@ -109,11 +109,10 @@ def library_calls(adata, folder):
         lambda: tl.steer_towards(adata, "condition", "ctrl", "stim", out=None, key_added="towards"),
     )
     yield "tl.steer_feature, out=None", lambda: tl.steer_feature(adata, feature, 2, out=None)
-    yield (
-        "tl.steer_feature, to zarr",
-        lambda: tl.steer_feature(adata, feature, 2, out=Path(tempfile.mkdtemp(dir=folder)) / "x.zarr"),
-    )
+    yield "get.counts", lambda: get.counts(adata)
     if out:
+        store = Path(tempfile.mkdtemp(dir=folder)) / "x.zarr"
+        yield "tl.steer_feature, to zarr", lambda: tl.steer_feature(adata, feature, 2, out=store)
         yield "tl.steer_feature", lambda: tl.steer_feature(adata, feature, 2)
     yield "tl.rank_genes, wilcoxon", lambda: tl.rank_genes(adata, method="wilcoxon")
     yield "tl.rank_genes, t-test", lambda: tl.rank_genes(adata, method="t-test")
@@ -123,7 +122,6 @@ def library_calls(adata, folder):
     yield "tl.test_specificity", lambda: tl.test_specificity(adata)
     yield "tl.compare_observed", lambda: tl.compare_observed(adata, "condition", "ctrl", groupby="cell_type")
     yield "get.stacked", lambda: get.stacked(adata)
-    yield "get.counts", lambda: get.counts(adata)
     yield "get.transitions", lambda: get.transitions(adata, "cell_type")
     yield "get.projected", lambda: get.projected(adata)
     tables = (
@@ -217,8 +215,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs="+", default=[2700, 27_000, 270_000])
     parser.add_argument("--source", type=Path, help="raw counts with cell_type in obs")
-    parser.add_argument("--core", action="store_true", help="only learn_features, steer_feature(out=None) and sweep")
-    parser.add_argument("--products-at", type=int, default=27_000, help="the size at which the tools are also profiled")
+    parser.add_argument(
+        "--core", action="store_true", help="only learn_features, steer_feature(out=None), sweep, counts"
+    )
+    parser.add_argument("--no-commands", action="store_true")
+    parser.add_argument("--products-at", type=int, help="a size at which the tools are also profiled")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -232,7 +233,7 @@ if __name__ == "__main__":
                 [sys.executable, *sys.argv, "--child", path], stdout=subprocess.PIPE, check=True
             ).stdout
             rows = [json.loads(line) for line in lines.splitlines() if line.startswith(b'["')]
-            for command in [] if arguments.core else commands(path, Path(folder), size):
+            for command in [] if arguments.core or arguments.no_commands else commands(path, Path(folder), size):
                 rows.append([f"scsteer {command[0]}", *run_command(command), None])
         for name, took, peak, share in rows:
             table.setdefault(name, {})[f"{size:,}"] = f"{took:.2f} s, {peak:.1f} GB"

@@ -19,7 +19,6 @@ import warnings
 from pathlib import Path
 
 import anndata as ad
-import h5py
 import numpy as np
 import pandas as pd
 from common import SHARED_DATA, seconds
@@ -57,16 +56,11 @@ def steer(path, folder, effects):
 
 
 def million(path, folder):
-    """A first call only scores the cells, so that the peak memory of later ones is the sweep's."""
-    adata = ad.read_h5ad(path, backed="r")
-    if "scsteer" not in adata.uns:
-        ss.tl.load_features(adata, folder)
-        adata.file.close()
-        with h5py.File(path, "a") as file:
-            for name, element in {"uns": dict(adata.uns), "obsm": dict(adata.obsm), "var": adata.var}.items():
-                ad.io.write_elem(file, name, element)
-        return {}
-    time = seconds(ss.tl.sweep, adata, int(ss.get.features(adata)["n_cells"].idxmax()), mode="add")
+    """The features come from the bundled cells, so that only the sweep reads the million."""
+    few, adata = ss.datasets.ifn_pbmc(), ad.read_h5ad(path, backed="r")
+    ss.tl.load_features(few, folder)
+    adata.uns["scsteer"] = few.uns["scsteer"]
+    time = seconds(ss.tl.sweep, adata, int(ss.get.features(few)["n_cells"].idxmax()), mode="add")
     return {"sweep of a million cells": time, "… its peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 
 
@@ -138,16 +132,14 @@ def compare(earlier, folder, parts, repeats):
         difference = np.load(folder / "now.npy") - np.load(folder / "earlier.npy")
         print(f"the effects differ by at most {np.abs(difference).max():.1e}")
     if "cnmf" in parts:
-        for path in (SMALL, LARGE):
-            show([measured(now, cnmf, path)], [measured(now, learn, path)], "cNMF")
+        show([measured(now, cnmf, SMALL)], [measured(now, learn, SMALL)], "cNMF")
     if "million" in parts:
         from scale import write_cells
 
         ss.datasets.ifn_pbmc().write_h5ad(folder / "few.h5ad")
         write_cells(ss.datasets.ifn_pbmc(), 1_000_000, folder / "many.h5ad")
         measured(earlier, learn, folder / "few.h5ad", folder / "few")
-        measured(earlier, million, *(arguments := [folder / "many.h5ad", folder / "few"]))
-        in_turns(million, arguments, arguments, repeats=1)
+        in_turns(million, *[[folder / "many.h5ad", folder / "few"]] * 2, repeats=1)
     if "tokens" in parts:
         in_turns(tokens, [], [], repeats=1)
 

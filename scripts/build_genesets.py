@@ -1,4 +1,4 @@
-"""Rebuild the GO terms, gene names, transcription factors and orthologs in src/scsteer/genesets/bundled.
+r"""Rebuild the GO terms, gene names, transcription factors and orthologs in src/scsteer/genesets/bundled.
 
 The inputs are Debian 12's and conda-forge's R packages, but R is not needed. The same inputs give the same bytes.
 
@@ -7,7 +7,7 @@ The inputs are Debian 12's and conda-forge's R packages, but R is not needed. Th
     micromamba create -y -p ./babelgene -c conda-forge --no-deps r-babelgene=22.9
     pip install rdata
     library=debs/usr/lib/R/site-library
-    python scripts/build_genesets.py $library/{GO.db/extdata/GO,org.Hs.eg.db/extdata/org.Hs.eg}.sqlite \\
+    python scripts/build_genesets.py $library/{GO.db/extdata/GO,org.Hs.eg.db/extdata/org.Hs.eg}.sqlite \
         babelgene/lib/R/library/babelgene
 """
 

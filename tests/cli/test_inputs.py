@@ -96,6 +96,18 @@ def test_backed_matrices_stay_on_disk_and_reach_the_output(command, adata, featu
         assert (matrix != adata.X).nnz == 0
 
 
+@pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
+def test_a_backed_result_reads_as_one_in_memory(command, adata, feature, name):
+    adata.raw = adata
+    ss.tl.steer_feature(adata, feature, 0)
+    (adata.write_h5ad if name.endswith("h5ad") else adata.write_zarr)(name)
+    table = command(f"transitions {name} --backed --groupby condition").table
+    np.testing.assert_allclose(table["after"], ss.get.transitions(adata, "condition")["after"], atol=1e-3)
+    command(f"report {name} --backed -o report.html")
+    command(f"steer {name} --backed --feature {feature} --alpha 2 --layers steered.zarr")
+    assert ad.read_zarr("steered.zarr").shape == adata.shape
+
+
 def test_layer_and_gene_symbols_are_passed_on(command, adata, feature, effects):
     adata.layers["mine"], adata.X = adata.X, adata.X * 2
     adata.var["called"], adata.var_names = adata.var_names, [f"probe {i}" for i in range(adata.n_vars)]

@@ -19,12 +19,12 @@ def is_mudata(path: Path) -> bool:
     return path.suffix.lower() == ".h5mu" or (path / "mod").is_dir()
 
 
-def read(path: Path, *, backed: bool) -> Data:
+def read(path: Path, *, backed: bool, to_write: bool = True) -> Data:
     reader = _reader(path)
     if backed and reader not in (ad.read_h5ad, ad.read_zarr):
         raise ValueError(f"--backed reads an AnnData's .h5ad or .zarr, and {path} is neither. Leave it out.")
     try:
-        return _read_backed(path) if backed else reader(path)
+        return _read_backed(path, to_write=to_write) if backed else reader(path)
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # each reader has its own ways of failing on a damaged file
@@ -47,18 +47,24 @@ def _reader(path: Path) -> Callable[[Path], Data]:
     raise ValueError(f"{path} is not {_KINDS}.")
 
 
-def _read_backed(path: Path) -> ad.AnnData:
-    """The matrices as Dask arrays, which unlike `backed="r"` also leaves layers on disk and is written in chunks."""
+def _read_backed(path: Path, *, to_write: bool) -> ad.AnnData:
+    """Unlike `backed="r"`, it also leaves the layers on disk."""
     require("dask.array", "--backed", "scsteer[dask]")
     import h5py
     import zarr
 
+    def matrix(stored: Any) -> Any:
+        # Dask arrays are written in chunks, but load a whole chunk for any one row.
+        if to_write:
+            return ad.experimental.read_elem_lazy(stored)
+        return stored if hasattr(stored, "shape") else ad.io.sparse_dataset(stored)
+
     def parts(group: Any) -> dict[str, Any]:
         found = {name: ad.io.read_elem(group[name]) for name in _TABLES if name in group}
-        return found | ({"X": ad.experimental.read_elem_lazy(group["X"])} if "X" in group else {})
+        return found | ({"X": matrix(group["X"])} if "X" in group else {})
 
     root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
-    layers = {name: ad.experimental.read_elem_lazy(root["layers"][name]) for name in root.get("layers", ())}
+    layers = {name: matrix(root["layers"][name]) for name in root.get("layers", ())}
     has_raw = "raw" in root and root["raw"].attrs.get("encoding-type") != "null"
     return ad.AnnData(**parts(root), layers=layers, raw=parts(root["raw"]) if has_raw else None)
 

@@ -32,8 +32,9 @@ def started(args: Namespace, outputs: Sequence[Path | None]) -> Iterator["Job"]:
     check_places(outputs, [args.input, args.genes, args.load_features, *named], store)
     if args.de == "deseq2":
         require("pydeseq2", "--de deseq2", "pydeseq2")
-    data = read(args.input, backed=args.backed)
-    if any(path is not None and path.suffix in (".h5ad", ".h5mu") for path in outputs):
+    to_write = any(path is not None and path.suffix in (".h5ad", ".h5mu") for path in outputs)
+    data = read(args.input, backed=args.backed, to_write=to_write)
+    if to_write:
         make_writable(data)
     with ExitStack() as stack:
         client = None

@@ -66,11 +66,11 @@ def counts(
 
 def _as_object(target: Target, own: Counts, steered: sparse.csr_array) -> AnnData:
     """In the order of `var`, with the antibodies and the like that stand beside the genes."""
-    adata, parts, in_var = target.adata, [steered], own.in_var
+    adata, matrix, in_var = target.adata, steered, own.in_var
     if (others := own.others()) is not None:
-        parts.append(sparse.vstack([part for _, part in others.blocks(np.arange(adata.n_obs))], format="csr"))
-        in_var = np.concatenate([in_var, others.in_var])
-    matrix, order = sparse.hstack(parts, format="csr"), np.argsort(in_var)[(in_var < 0).sum() :]
+        beside = sparse.vstack([part for _, part in others.blocks(np.arange(adata.n_obs))], format="csr")
+        matrix, in_var = sparse.hstack([matrix, beside], format="csr"), np.concatenate([in_var, others.in_var])
+    order = np.argsort(in_var)[(in_var < 0).sum() :]
     if not np.array_equal(order, np.arange(matrix.shape[1])):
         matrix = matrix[:, order]
         matrix.sort_indices()

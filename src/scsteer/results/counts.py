@@ -20,7 +20,8 @@ def steered_counts(
     for rows, values in outputs:
         cells = counts.read(np.arange(done, rows[-1] + 1))
         changes = _changes(cells[rows - done], columns, values, rows, seed).tocoo()
-        blocks.append(cells + sparse.csr_array((changes.data, (rows[changes.row] - done, changes.col)), cells.shape))
+        places = (rows[changes.row] - done).astype(np.int32), changes.col.astype(np.int32)
+        blocks.append(cells + sparse.csr_array((changes.data, places), cells.shape))
         done = rows[-1] + 1
     blocks += [cells for _, cells in counts.blocks(np.arange(done, counts.n_cells))]
     return sparse.vstack(blocks, format="csr")
