@@ -40,7 +40,9 @@ def calibration(adata, seed, n_edits=20):
 def beats_controls(adata, terms):
     """For each term, whether doubling its first feature raises it with `pval_control` ≤ 0.05."""
     for term in terms:
-        ss.tl.sweep(adata, ss.get.features(adata, term=term).index[0], [2], term=term, max_cells=300)
+        feature = ss.get.features(adata, term=term).index[0]
+        fires = ss.get.activations(adata, [feature]).squeeze() != 0
+        ss.tl.sweep(adata, feature, [2], term=term, mask=fires, max_cells=300)
         rises = ss.get.controls(adata, "sweep", term=term)["effect"].iloc[0] > 0
         yield rises and ss.get.summary(adata, "sweep")["pval_control"] <= 0.05
 

@@ -51,7 +51,7 @@ def reclustered(logs, variable, seed):
     cells = logs[:, variable].copy()
     sc.pp.scale(cells, max_value=10)
     sc.pp.pca(cells, 30, random_state=seed)
-    sc.pp.neighbors(cells, random_state=seed)
+    sc.pp.neighbors(cells, transformer="sklearn", random_state=seed)
     sc.tl.leiden(cells, resolution=0.5, flavor="igraph", n_iterations=2, random_state=seed)
     links = cells.obsp["distances"].tocoo()
     condition, kind = (cells.obs[name].cat.codes.to_numpy() for name in ("condition", "cell_type"))

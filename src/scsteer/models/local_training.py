@@ -30,9 +30,9 @@ class Recipe:
     batch: int = 128
     steps: int = 300
     rate: float = 1.5e-2
-    weight_decay: float = 0.5
-    # More would leave the blocks nearly linear, and the features fewer.
-    most_block_decay: float = 1.2
+    head_decay: float = 0.8
+    # Less than the head's: nearly linear blocks would merge cell types that share genes.
+    block_decay: float = 0.5
     # Large for Adam: a rare gene's small gradients are not scaled up, so its weights do not learn its noise.
     epsilon: float = 1e-4
 
@@ -40,8 +40,9 @@ class Recipe:
     def sized(cls, n_cells: int) -> "Recipe":
         """More cells support more axes, a longer fit and less restraint."""
         if n_cells < 5000:
-            return cls(weight_decay=float(np.clip(1000 / n_cells, cls.weight_decay, 3)))
-        return cls(n_axes=48, width=64, steps=600, weight_decay=2500 / n_cells)
+            restraint = max(1, 2000 / n_cells)
+            return cls(head_decay=min(3, restraint * cls.head_decay), block_decay=min(1.2, restraint * cls.block_decay))
+        return cls(n_axes=48, width=64, steps=600, head_decay=2500 / n_cells, block_decay=2500 / n_cells)
 
 
 class LocalFit(NamedTuple):
@@ -125,7 +126,7 @@ def _first_weights(
 
 def _trained(model: LocalModel, drawn: Iterable[Lesson], recipe: Recipe) -> dict[str, Tensor]:
     """The running average of the trained weights, which is as good as a cooled-down fit."""
-    decays = {("head",): recipe.weight_decay, _BLOCKS: min(recipe.weight_decay, recipe.most_block_decay), _BIASES: 0.0}
+    decays = {("head",): recipe.head_decay, _BLOCKS: recipe.block_decay, _BIASES: 0.0}
     weights = {name: model.weights[name] for names in decays for name in names}
     averages = {name: weight.detach().clone() for name, weight in weights.items()}
     optimisers = {

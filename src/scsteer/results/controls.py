@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,15 @@ from scsteer.steering.moments import Strata
 
 DEFAULT_CONTROLS = 99
 _CELLS, _TOKEN_CELLS, _CELLS_A_GROUP = 48, 16, 6
+
+
+class _Change(NamedTuple):
+    """What one edit did to one batch's cells, for each of the strata that it reached."""
+
+    edit: int
+    strata: np.ndarray
+    cells: np.ndarray
+    sums: np.ndarray
 
 
 def check_controls_fit(test: TestSettings, n_genes: int, n_groups: int, n_edits: int) -> None:
@@ -58,37 +68,40 @@ def with_controls(result: Result, runner: Runner, fit: Fit, sizes: np.ndarray) -
     effects = np.zeros((len(controlled), 1 + test.n_controls, len(genes)), np.float32)
     for edit, positions in controlled.groupby("edit").indices.items():
         decoys = random_controls(edits[edit], covariance, int(test.n_controls), int(test.control_rng))
-        job = partial(_changes, [edits[edit], *decoys], genes)
-        runner.announce(len(rows), len(rows) * (2 + len(decoys)))
-        sums, cells = (
-            np.zeros((1 + len(decoys), len(names), len(genes)), np.float32),
-            np.zeros((1 + len(decoys), len(names), 1)),
-        )
-        for found in runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Controls", strata):
-            for draw, groups, counts, changes in found:
-                sums[draw, groups] += changes
-                cells[draw, groups, 0] += counts
-        sums /= np.maximum(cells, 1)
-        effects[positions] = sums[:, pd.Index(names).get_indexer(controlled["group"].iloc[positions])].swapaxes(0, 1)
+        means = _mean_changes(runner, fit, [edits[edit], *decoys], genes, rows, strata)
+        effects[positions] = means[pd.Index(names).get_indexer(controlled["group"].iloc[positions])]
     return replace(
         result, controls=Controls(conditions=controlled.index.to_numpy(), effects=effects, n_cells=len(rows))
     )
 
 
+def _mean_changes(
+    runner: Runner, fit: Fit, edits: list[Edit], genes: np.ndarray, rows: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Of the cells that each edit reached: (strata, edits, genes)."""
+    runner.announce(len(rows), len(rows) * (1 + len(edits)))
+    shape = (int(strata.max()) + 1, len(edits))
+    sums, cells = np.zeros((*shape, len(genes)), np.float32), np.zeros((*shape, 1), np.float32)
+    job = partial(_changes, edits, genes)
+    for change in chain.from_iterable(runner.map(job, restore_sae(fit.sae), runner.parts(rows), "Controls", strata)):
+        sums[change.strata, change.edit] += change.sums
+        cells[change.strata, change.edit, 0] += change.cells
+    return np.divide(sums, np.maximum(cells, 1), out=sums)
+
+
 def _changes(
     edits: list[Edit], genes: np.ndarray, model: Backbone, sae: SAE, batcher: Batcher, chunk: Chunk
-) -> list[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-    """For each batch and edit: the edit's number, the groups that it reached, their cells, and their summed change."""
-    edits, positions = [edit.to(batcher.device) for edit in edits], torch.tensor(genes, dtype=torch.int64)
+) -> list[_Change]:
+    edits = [edit.to(batcher.device) for edit in edits]
+    positions = torch.tensor(genes, dtype=torch.int64, device=batcher.device)
 
-    def measure(state: State, cells: Chunk) -> list[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    def measure(state: State, cells: Chunk) -> list[_Change]:
         found = []
-        for draw, outcome in enumerate(
-            Steering(model, sae, state, edits, genes=positions.to(batcher.device)).outcomes()
+        for edit, (rows, baseline, steered, _) in enumerate(
+            Steering(model, sae, state, edits, genes=positions).outcomes()
         ):
-            if len(outcome.rows):
-                groups = Strata(cells.strata[outcome.rows.cpu().numpy()], batcher.device)
-                found.append((draw, groups.present, groups.sizes, groups.sums(outcome.steered.sub_(outcome.baseline))))
+            strata = Strata(cells.strata[rows.cpu().numpy()], batcher.device)
+            found.append(_Change(edit, strata.present, strata.sizes, strata.sums(steered.sub_(baseline))))
         return found
 
     return list(chain.from_iterable(chunk.encoded(model, batcher, measure)))
