@@ -37,7 +37,8 @@ def both_ways(adata, terms, limit, choice):
         f"feature {feature.name} ({feature['label']}; {feature['groups']}), worst adjusted p "
         f"{worst:.0e}, {summary['behaviour']}, control p {summary['pval_control']:.2f}"
     )
-    return worst < limit and summary["behaviour"] == "activator", facts, feature
+    # The study had no controls, so its verdict is the direction alone.
+    return worst < limit and summary["behaviour"] in ("activator", "unspecific"), facts, feature
 
 
 def findings(adata, choice):
