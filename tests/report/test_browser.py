@@ -119,7 +119,7 @@ def test_the_headline_agrees_with_its_groups_and_few_cells_show_their_effects(op
     few = facts["groups"].query("0 < n_reached < 10").index[0]
     page = opened(blood, f"result/sweep?group={few}")
     assert f"(p = {facts['pval_control']:.2g})" in page.inner_text(".lead")
-    assert "too few cells" in page.inner_text(".warning")
+    assert page.locator(".warning", has_text="too few cells").count() == 1
     assert "inert" not in page.inner_text("#groups")
     assert len(rows(page, "genes-up")) == 12
     shown = {row[0]: float(row[-1]) for row in rows(page, "groups") if row[-1]}

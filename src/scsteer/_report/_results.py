@@ -16,6 +16,7 @@ from scsteer.pl._view import View
 
 Parts = tuple[dict[str, Any], dict[str, Any]]
 _EXACT_VALUES, _OBSERVED, _TRANSITION_CELLS, _RANKED_ROWS = 500_000, 300, 200, 200_000
+_LEADING_GENES = 24
 _FACTS = (
     *("features", "alphas", "mode", "output", "cells", "n_cells", "n_untested", "n_reached", "controls", "note"),
     *("usable", "usable_alphas", "distance", "term", "behaviour", "symmetry", "pval_control", "n_held_out", "held_out"),
@@ -124,9 +125,12 @@ def _genes(genes: pd.DataFrame, symbols: pd.Index, n_conditions: int) -> dict[st
     order = (places.argsort(1) + places.shape[1] * np.arange(n_conditions)[:, None]).ravel()
     table = genes.filter(["effect", "pval_adj", "pval_control", "significant"]).iloc[order]
     if is_large := len(table) > _EXACT_VALUES:
-        table = table.assign(
-            effect=rounded(table["effect"].to_numpy(), 3), pval_adj=rounded(table["pval_adj"].to_numpy(), 2)
-        )
+        effects = table["effect"].to_numpy().reshape(n_conditions, -1)
+        # Rounding makes ties, which would reorder the head of each list.
+        ranks = effects.argsort(1).argsort(1)
+        leads = (ranks < _LEADING_GENES) | (ranks >= effects.shape[1] - _LEADING_GENES)
+        effects = np.where(leads, effects, rounded(effects, 3))
+        table = table.assign(effect=effects.ravel(), pval_adj=rounded(table["pval_adj"].to_numpy(), 2))
     return {"gene": packed(np.sort(places[0])), "is_rounded": is_large, **columns(table, *table)}
 
 
