@@ -98,6 +98,7 @@ def test_backed_matrices_stay_on_disk_and_reach_the_output(command, adata, featu
 
 @pytest.mark.parametrize("name", ["in.h5ad", "in.zarr"])
 def test_a_backed_result_reads_as_one_in_memory(command, adata, feature, name):
+    pytest.importorskip("dask.array")
     adata.raw = adata
     ss.tl.steer_feature(adata, feature, 0)
     (adata.write_h5ad if name.endswith("h5ad") else adata.write_zarr)(name)
@@ -215,6 +216,7 @@ def as_pandas_3_writes(adata, path):
         adata.write_h5ad(path)
 
 
+@pytest.mark.filterwarnings("default::anndata.OldFormatWarning")
 @pytest.mark.parametrize("write", [as_seurat_disk_writes, as_pandas_3_writes])
 def test_other_programs_files_are_saved_again(command, feature, effects, write):
     write(planted_cells(), "in.h5ad")

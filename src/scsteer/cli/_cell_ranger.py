@@ -17,7 +17,8 @@ def read_h5(path: Path) -> ad.AnnData:
 
     with h5py.File(path) as file:
         genomes = [] if "matrix" in file else list(file)
-    parts = [sc.read_10x_h5(path, genome=genome, gex_only=False) for genome in genomes or [None]]
+    readers = getattr(sc, "io", sc)  # scanpy 1.13 moved them
+    parts = [readers.read_10x_h5(path, genome=genome, gex_only=False) for genome in genomes or [None]]
     adata = parts[0] if len(parts) == 1 else ad.concat(parts, axis=1, join="outer")
     adata.var_names_make_unique()
     return adata
@@ -33,7 +34,7 @@ def read_matrix(path: Path) -> ad.AnnData:
         pd.read_csv(_only(matrix.parent, *patterns), sep="\t", header=None, dtype=object, keep_default_na=False)
         for patterns in ((f"{prefix}features.*", f"{prefix}genes.*"), (f"{prefix}barcodes.*",))
     )
-    counts = sparse.csr_matrix(mmread(matrix).T, dtype="float32")
+    counts = sparse.csr_matrix(mmread(matrix, spmatrix=False).T, dtype="float32")
     if counts.shape != (len(cells), len(genes)):
         raise ValueError(
             f"{matrix.name} has {counts.shape[1]:,} genes (rows) and {counts.shape[0]:,} cells (columns), but the "

@@ -79,12 +79,15 @@ def logging_to_stderr(*, quiet: bool) -> Iterator[None]:
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         with warnings.catch_warnings():
-            # These are the libraries' notes to programmers, which someone at a shell can do nothing about.
-            for category in (DeprecationWarning, FutureWarning):
-                warnings.simplefilter("ignore", category)
             warnings.filterwarnings("default", category=UserWarning, module="scsteer")
-            warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", describe(message))
+            warnings.showwarning = _show_warning
             yield
     finally:
         logging.root.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    # Someone at a shell can do nothing about notes to programmers. A filter would not hold: libraries add their own.
+    if not issubclass(category, DeprecationWarning | PendingDeprecationWarning | FutureWarning):
+        logger.warning("warning: %s", describe(message))

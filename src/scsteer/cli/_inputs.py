@@ -28,7 +28,7 @@ def read(path: Path, *, backed: bool, to_write: bool = True) -> Data:
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # each reader has its own ways of failing on a damaged file
-        raise ValueError(f"Could not read {path}: {error}. It has to be {_KINDS}.") from error
+        raise ValueError(f"Could not read {path}: {str(error).rstrip('.')}. It has to be {_KINDS}.") from error
 
 
 def _reader(path: Path) -> Callable[[Path], Data]:
