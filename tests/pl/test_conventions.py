@@ -104,8 +104,7 @@ def test_it_draws_a_mudata_into_the_callers_axes(name, steered, feature):
     except (ImportError, TypeError):
         pytest.skip("mudata does not import here")
     rna = steered.copy()
-    with mudata.set_options(pull_on_update=False):
-        both = mudata.MuData({"cells": rna})
+    both = mudata.MuData({"cells": rna})
     both.obsm["X_umap"] = rna.obsm.pop("X_umap")
     figure, (other, ax) = plt.subplots(2)
     drawn = draw(name, both, feature, mod="cells", ax=ax)

@@ -78,8 +78,7 @@ def test_a_saved_object_and_a_mudata_give_the_same_page(results, written, tmp_pa
         import mudata
     except (ImportError, TypeError):
         pytest.skip("mudata does not import here")
-    with mudata.set_options(pull_on_update=False):
-        both = mudata.MuData({"cells": results.copy()})
+    both = mudata.MuData({"cells": results.copy()})
     assert written(both, mod="cells")[1] == expected
 
 
