@@ -79,6 +79,7 @@ def test_a_saved_object_and_a_mudata_give_the_same_page(results, written, tmp_pa
     except (ImportError, TypeError):
         pytest.skip("mudata does not import here")
     both = mudata.MuData({"cells": results.copy()})
+    both.obs["cells:cell_type"] = results.obs["cell_type"]  # as mudata before 0.4 copies every column
     assert written(both, mod="cells")[1] == expected
 
 

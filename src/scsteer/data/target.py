@@ -70,9 +70,11 @@ class Target:
         """The user's `obs` columns that could be groups of cells, those of fewest values first."""
         records = (entry.get("wrote") for entry in self.adata.uns.values() if isinstance(entry, Mapping))
         ours = [name for wrote in records if isinstance(wrote, Mapping) for name in _loaded(wrote).get("obs", [])]
+        # A MuData often holds copies of its modalities' columns.
+        left_out = {*ours, *(f"{self.mod}:{name}" for name in self.adata.obs.columns)}
         found = {}
         for name in dict.fromkeys([*self.adata.obs.columns, *self.data.obs.columns]):
-            if isinstance(name, str) and name not in ours and _has_few_values(self.column(name)):
+            if isinstance(name, str) and name not in left_out and _has_few_values(self.column(name)):
                 found[name] = self.labels(name)
         return dict(sorted(found.items(), key=lambda item: len(item[1].categories)))
 
