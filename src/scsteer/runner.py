@@ -147,9 +147,9 @@ class Runner:
     def parts(self, rows: np.ndarray, *, dense: bool = False) -> list[np.ndarray]:
         """Small enough to spread over workers and to redo after a crash, large enough to outweigh their own cost.
 
-        Where a part gives back `dense` outputs, it is small enough for them to be used while they are in the cache.
+        Where a part gives back `dense` outputs, it is one batch, so that they are used while they are in the cache.
         """
-        size = 32 if self.model.gene_tokens else 256 if dense else 1024
+        size = 32 if self.model.gene_tokens else min(256, self.batcher.size) if dense else 1024
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def each(self, work: Callable[[State, Chunk], T], rows: np.ndarray, description: str) -> Iterator[T]:
